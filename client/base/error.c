@@ -1,0 +1,28 @@
+#include "client/base/error.h"
+
+#include "proto/limits.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char last_error[LIMIT_MESSAGE];
+
+void error_set(const char *format, ...)
+{
+    int saved = errno;
+    char raw[LIMIT_MESSAGE + 1]; /* one more than fits, so that text_printable marks a cut */
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    text_printable(last_error, sizeof last_error, raw, strlen(raw));
+    errno = saved;
+}
+
+const char *coord_last_error(void)
+{
+    return last_error;
+}

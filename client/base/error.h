@@ -1,0 +1,14 @@
+/* This thread's last error. Every layer reports a failure with `return fail(code, "what failed, where, and why")`. */
+#ifndef CLIENT_BASE_ERROR_H
+#define CLIENT_BASE_ERROR_H
+
+#include <coordclient.h>
+
+/* Sets what coord_last_error returns, made printable. The arguments may include coord_last_error(), and the format may
+ * use %m. Keeps errno. */
+void error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#define fail(status, ...) (error_set(__VA_ARGS__), (coord_status)(status))
+#define fail_memory() fail(COORD_ERR_MEMORY, "out of memory in %s", __func__)
+
+#endif

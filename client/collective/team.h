@@ -1,0 +1,82 @@
+/* A team runs collectives among a fixed set of ranks: shared memory within each node, TCP between the nodes' leaders.
+ *
+ * Every collective starts with the same exchange, which carries each rank's description of its call. So ranks that
+ * disagree always meet and notice, and no rank returns before all have entered. Leaving is one more such call. */
+#ifndef CLIENT_COLLECTIVE_TEAM_H
+#define CLIENT_COLLECTIVE_TEAM_H
+
+#include "client/link/link.h"
+
+struct team;
+
+/* Local ranks follow rank order, and local rank 0 leads its node. A node's ranks need not be consecutive. */
+struct team_shape {
+    int rank, size;
+    int node, nodes;
+    int local_rank, local_size;
+    int job_rank;       /* errors name ranks as the job numbers them */
+    int64_t timeout_ms; /* for one collective */
+};
+
+/* A member has one local link, to its leader. A leader has a local link to each member, and a TCP link to the leader
+ * of each node at a distance of a power of two, either way round the ring of nodes. */
+struct team_link {
+    const struct link_peer *peer;
+    int index; /* the peer's local rank if the link is local, else its node */
+};
+
+enum collective_kind {
+    COLLECTIVE_BARRIER,
+    COLLECTIVE_ALLREDUCE,
+    COLLECTIVE_BROADCAST,
+    COLLECTIVE_ALLGATHER,
+    COLLECTIVE_REDUCE_SCATTER
+};
+
+/* One call, with the meaning that coordclient.h gives it. */
+struct collective {
+    enum collective_kind kind;
+    /* What the library is doing, if the call is its own: a static string of up to 15 bytes, such as "commit". It must
+     * match like the rest, and errors and progress show it in place of the kind. NULL for a user's call. */
+    const char *purpose;
+    const void *in;
+    void *out; /* a broadcast's buffer */
+    size_t count;
+    const size_t *counts; /* for uneven blocks, in place of count */
+    coord_type type;
+    coord_op op;
+    int root;
+    coord_reducer *reducer; /* these three for COORD_CUSTOM */
+    size_t unit;
+    void *context;
+};
+
+struct team_progress {
+    uint64_t operations; /* entered, so the first is operation 1 */
+    const char *call;    /* the last one's name; static */
+    int64_t waiting_ms;  /* 0 unless the rank is inside it and has had to sleep */
+};
+
+/* Made by all ranks; it fails as team_run does. Owns the links' descriptors from now on, also if it fails. */
+coord_status team_open(const struct team_shape *shape, const struct team_link *links, size_t count, struct alarm *alarm,
+                       int64_t deadline, struct team **team);
+
+/* Checks the arguments (COORD_ERR_ARGUMENT, which leaves the team usable) and runs the call. Any other failure is
+ * final. What this rank saw for itself comes with a message: COORD_ERR_MISMATCH, COORD_ERR_LEFT, COORD_ERR_LINK,
+ * COORD_ERR_TIMEOUT. COORD_ERR_INTERRUPTED means that the alarm is raised, and its raiser knows why. */
+coord_status team_run(struct team *team, const struct collective *call);
+
+/* Any thread may call this while the team is open. */
+void team_progress(const struct team *team, struct team_progress *progress);
+
+/* The local link to `local_rank`, which collectives leave idle, for link_send_fd; -1 if there is none. */
+int team_local_link(const struct team *team, int local_rank);
+
+/* With `goodbye`, what we sent still arrives, and a peer that goes on to another collective gets COORD_ERR_LEFT.
+ * Waits for no peer's call. Accepts NULL. */
+void team_close(struct team *team, bool goodbye);
+
+/* 0 for an unknown type. */
+size_t team_type_size(coord_type type);
+
+#endif

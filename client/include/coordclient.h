@@ -1,0 +1,238 @@
+/* libcoordclient: join a job through coordinatord, read a share of its input, and reduce with the other workers.
+ *
+ * Link with `pkg-config --cflags --libs coordclient`. Usable from C99 and C++.
+ *
+ * A call marked "collective" must be made by every rank of the group, in the same order and with matching arguments.
+ * It blocks until all ranks have made it, for at most the timeout. One thread at a time may use a group, except where
+ * a call says otherwise; threads of one process may each join as a rank of their own.
+ *
+ * When a worker fails, the calls of all the others fail with that first cause, and keep failing until coord_recover.
+ * The library never exits, prints, raises SIGPIPE or installs a signal handler. A group does not survive fork.
+ */
+#ifndef COORDCLIENT_H
+#define COORDCLIENT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Results ---- */
+
+/* Later releases may add codes. coord_last_error has the sentence that goes with one. */
+typedef enum coord_status {
+    COORD_OK = 0,
+    COORD_END = 1,              /* nothing more to read or do; not an error */
+    COORD_ERR_ARGUMENT = 2,     /* a bad argument, option or variable; nothing was done */
+    COORD_ERR_MEMORY = 3,       /* out of memory */
+    COORD_ERR_SYSTEM = 4,       /* the operating system refused something */
+    COORD_ERR_DAEMON = 5,       /* the daemon cannot be reached, or cannot store its state */
+    COORD_ERR_ACCESS = 6,       /* a missing or wrong key, or no permission for the socket */
+    COORD_ERR_PROTOCOL = 7,     /* the other end sent something that we cannot understand */
+    COORD_ERR_NO_JOB = 8,       /* there is no such job */
+    COORD_ERR_REFUSED = 9,      /* the request does not fit the job: a taken rank, another size or input */
+    COORD_ERR_LIMIT = 10,       /* past a documented limit */
+    COORD_ERR_TIMEOUT = 11,     /* some ranks did not come in time */
+    COORD_ERR_LOST = 12,        /* a worker died, froze or was cut off */
+    COORD_ERR_LEFT = 13,        /* a worker left while others still needed it */
+    COORD_ERR_ABORTED = 14,     /* a worker gave up, with a message */
+    COORD_ERR_CANCELLED = 15,   /* an operator cancelled the job */
+    COORD_ERR_MISMATCH = 16,    /* ranks made different collective calls */
+    COORD_ERR_LINK = 17,        /* two workers cannot reach each other */
+    COORD_ERR_INTERRUPTED = 18, /* coord_interrupt was called on this worker */
+    COORD_ERR_INPUT = 19,       /* an input file is missing, changed or malformed */
+    COORD_ERR_REGROUP = 20,     /* the commit holds and new workers are waiting: call coord_recover */
+    COORD_ERR_CHECKPOINT = 21   /* a checkpoint cannot be written, or belongs to other input */
+} coord_status;
+
+/* Says why this thread's last failed call failed, naming ranks as "rank 2" or "ranks 4, 23". Never NULL; one line of
+ * printable UTF-8, valid until this thread's next call. */
+const char *coord_last_error(void);
+
+/* ---- Joining and leaving ---- */
+
+/* This worker's membership of a job, or of a subgroup of it. */
+typedef struct coord_group coord_group;
+
+/* Start from COORD_OPTIONS_INIT. A field left unset comes from the variable named beside it, else from its default. */
+typedef struct coord_options {
+    size_t struct_size;
+    int rank;              /* COORD_RANK; default: assigned by the daemon. Unset is -1 */
+    int interrupt_fd;      /* once this descriptor is readable it acts as coord_interrupt, in coord_join too; or -1 */
+    int size;              /* COORD_SIZE: the number of workers; default: that of the existing job */
+    const char *address;   /* COORD_ADDRESS: "host:port", "[v6]:port" or a socket's path; default 127.0.0.1:26540 */
+    const char *job;       /* COORD_JOB: a job's id, or a name; the first to join an unused name creates the job */
+    const char *transport; /* COORD_TRANSPORT: "auto" (shared memory wherever it works) or "tcp" */
+    const char *key_file;  /* COORD_KEY_FILE: the cluster's key */
+    double join_timeout;   /* COORD_JOIN_TIMEOUT: seconds to wait for the others to join or recover; default 600 */
+    double timeout;        /* COORD_TIMEOUT: seconds to wait in one collective; default 1800 */
+    const char *host;      /* COORD_HOST: this host's name in status and for locality; default: the system's */
+    const char *advertise; /* COORD_ADVERTISE: the IP address that peers dial; default: ours towards the daemon */
+    const char *ports;     /* COORD_PORTS: "low-high", the TCP ports on which peers may be awaited; default: any */
+    /* The JOB OPTIONS of `coordctl create`, ending in NULL, as in {"--input", "data/", "--format", "csv", NULL}. They
+     * shape the job if this worker creates it, and must otherwise agree with it. */
+    const char *const *job_options;
+} coord_options;
+
+/* clang-format off */
+#define COORD_OPTIONS_INIT {sizeof(coord_options), -1, -1, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL}
+/* clang-format on */
+
+/* Joins a job and blocks until all its workers have; the daemon need not be up yet. `options` may be NULL, and is not
+ * used after the call. Starts one background thread. On failure *group is NULL. */
+coord_status coord_join(const coord_options *options, coord_group **group);
+
+/* Flushes what this rank has sent, leaves, and frees the group together with its subgroups, whatever the result. Waits
+ * for no peer's call. Given a subgroup it leaves only that. Accepts NULL. */
+coord_status coord_leave(coord_group *group);
+
+/* Gives up: the other workers' calls fail with COORD_ERR_ABORTED and `message`, which status shows too. The group must
+ * still be freed with coord_leave. Any thread may call it. */
+void coord_abort(coord_group *group, const char *message);
+
+/* Makes this worker's current wait, and all later ones, fail with COORD_ERR_INTERRUPTED; to its peers it has aborted.
+ * Does not block, and is safe in any thread and in a signal handler until coord_leave begins. */
+void coord_interrupt(coord_group *group);
+
+/* Ranks run from 0 to size - 1. Rank and size change only in coord_recover. */
+int coord_rank(const coord_group *group);
+int coord_size(const coord_group *group);
+uint64_t coord_job_id(const coord_group *group);
+
+/* Colours with a meaning of their own, for coord_split. */
+#define COORD_COLOUR_NONE (-1) /* join no subgroup: *subgroup is NULL */
+#define COORD_COLOUR_HOST (-2) /* the workers that can share memory with this one */
+
+/* Collective. Ranks that pass the same colour (0 or more) form a subgroup, in which they keep their order and every
+ * collective works. Different threads may use different subgroups at once, but not split at once. A subgroup ends with
+ * its generation: after coord_recover, leave it and split again. */
+coord_status coord_split(coord_group *group, int colour, coord_group **subgroup);
+
+/* ---- Collectives ----
+ *
+ * Counts are in elements and may be 0. Buffers need no alignment. Every rank gets the same bits, and so does every
+ * rerun with the same ranks on the same hosts. Ranks that disagree on the call, count, type, operation or root all get
+ * COORD_ERR_MISMATCH. After a failure the output's content is undefined. */
+
+typedef enum coord_type {
+    COORD_INT32 = 0,
+    COORD_INT64 = 1,
+    COORD_FLOAT32 = 2,
+    COORD_FLOAT64 = 3,
+    COORD_INT8 = 4,
+    COORD_UINT8 = 5,
+    COORD_UINT32 = 6,
+    COORD_UINT64 = 7,
+    COORD_FLOAT16 = 8,
+    COORD_BFLOAT16 = 9
+} coord_type;
+
+/* Integers wrap around. In COORD_MIN and COORD_MAX any NaN gives NaN, and -0 is less than +0. */
+typedef enum coord_op {
+    COORD_SUM = 0,
+    COORD_MIN = 1,
+    COORD_MAX = 2,
+    COORD_PRODUCT = 3,
+    COORD_CUSTOM = 4 /* the function given to coord_set_reducer */
+} coord_op;
+
+/* Folds `count` elements of `in` into those of `accumulator`. It runs in the calling thread, on any part of the
+ * buffers, and must be associative and commutative. */
+typedef void coord_reducer(void *accumulator, const void *in, size_t count, void *context);
+
+/* Sets what COORD_CUSTOM means in this group; not collective. Buffers are cut only at multiples of `unit` elements, so
+ * a struct of three doubles is COORD_FLOAT64 with a unit of 3. Counts must be multiples of it; it is at most 4 KiB. */
+coord_status coord_set_reducer(coord_group *group, coord_reducer *reducer, size_t unit, void *context);
+
+/* Collective. Returns once every rank has called it. */
+coord_status coord_barrier(coord_group *group);
+
+/* Collective. Every rank's `out` becomes the reduction of all ranks' `in`. `in` may equal `out`. */
+coord_status coord_allreduce(coord_group *group, const void *in, void *out, size_t count, coord_type type, coord_op op);
+
+/* Collective. Every rank's buffer becomes that of rank `root`. */
+coord_status coord_broadcast(coord_group *group, void *buffer, size_t count, coord_type type, int root);
+
+/* Collective. `out` becomes all ranks' blocks in rank order: `count` elements each, or counts[r] from rank r. `in` is
+ * this rank's block, and may lie anywhere in `out`. */
+coord_status coord_allgather(coord_group *group, const void *in, void *out, size_t count, coord_type type);
+coord_status coord_allgatherv(coord_group *group, const void *in, void *out, const size_t *counts, coord_type type);
+
+/* Collective. `in` holds a block for each rank, of `count` or counts[r] elements. `out` becomes the reduction of the
+ * blocks meant for this rank. If `in` equals `out`, the result is at its start and the rest is undefined. */
+coord_status coord_reduce_scatter(coord_group *group, const void *in, void *out, size_t count, coord_type type,
+                                  coord_op op);
+coord_status coord_reduce_scatterv(coord_group *group, const void *in, void *out, const size_t *counts, coord_type type,
+                                   coord_op op);
+
+/* ---- Input ----
+ *
+ * The job's input is cut into splits, one for each task of each rank (--tasks, by default 1). Together the splits hold
+ * every record exactly once. No call here is collective. One thread at a time may use a reader; different readers may
+ * be opened and used at once. */
+
+typedef struct coord_reader coord_reader;
+
+/* The number of splits that each rank has; 0 if the job has no input. */
+int coord_split_count(const coord_group *group);
+
+/* Opens all this rank's splits, or only the one numbered `split`. May wait for the daemon. */
+coord_status coord_reader_open(coord_group *group, coord_reader **reader);
+coord_status coord_reader_open_split(coord_group *group, int split, coord_reader **reader);
+
+/* Gives the next record: the file's own bytes without the line end, not NUL-terminated, valid until the next call.
+ * After the last record it returns COORD_END, again and again, until the reader is rewound. */
+coord_status coord_reader_next(coord_reader *reader, const char **record, size_t *length);
+
+/* Starts the next pass. */
+coord_status coord_reader_rewind(coord_reader *reader);
+
+/* Where the last record came from, for error messages: its file, the offset of its first byte (after decompression)
+ * and its line, from 1 (for a binary format, its number). Any of the three may be NULL. Asking for the line may read
+ * the file up to that point. The path is valid until the reader is closed or recovered. */
+coord_status coord_reader_origin(coord_reader *reader, const char **path, uint64_t *offset, uint64_t *line);
+
+/* The header that the files share (--header), also on a rank with nothing to read; COORD_END if there is none. Valid
+ * until the reader is closed. */
+coord_status coord_reader_header(coord_reader *reader, const char **header, size_t *length);
+
+/* For programs that read the bytes themselves: gives the byte range numbered `index` of this reader's splits, or
+ * COORD_END past the last. A record belongs to the range that holds its first byte. */
+coord_status coord_reader_range(coord_reader *reader, size_t index, const char **path, uint64_t *offset,
+                                uint64_t *length);
+
+/* Ends the reader's pass and frees it. Accepts NULL, and may come after coord_leave. */
+void coord_reader_close(coord_reader *reader);
+
+/* ---- Outliving a worker ----
+ *
+ *     coord_recover(group, &model, sizeof model);
+ *     while (!model.done)
+ *         if (step(group, reader, &model) != COORD_OK || coord_commit(group, &model, sizeof model) != COORD_OK)
+ *             if (coord_recover(group, &model, sizeof model) != COORD_OK)
+ *                 fail(coord_last_error());
+ *
+ * These calls take the group from coord_join, not a subgroup. No reader may be in use during them. */
+
+/* Collective. Keeps a copy of `state`, which must be the same on all ranks, together with each reader's position and
+ * pass. If any rank sees success, all hold the copy. COORD_ERR_REGROUP also means that it holds. */
+coord_status coord_commit(coord_group *group, const void *state, size_t size);
+
+/* Collective. Enters the job's next generation, puts the newest commit that all survivors hold into `state`, and sets
+ * the readers back to it. Rank and size may change. A worker's first call instead completes its joining: a fresh job
+ * takes rank 0's `state` as commit 0, or resumes from a checkpoint, and a newcomer gets the commit from its peers.
+ * It carries on through further deaths, and fails when the job has ended or the join timeout passes. A `size` other
+ * than the commit's is COORD_ERR_ARGUMENT and changes nothing: call again with the right one. */
+coord_status coord_recover(coord_group *group, void *state, size_t size);
+
+/* coord_recover for state whose size changes. On entry *state and *size give the state for commit 0 (they matter in a
+ * worker's first call only). On success they give the library's copy, valid until the next commit or recovery. */
+coord_status coord_recover_view(coord_group *group, const void **state, size_t *size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

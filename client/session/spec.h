@@ -1,0 +1,13 @@
+/* JOB OPTIONS, as coordctl's command line and coord_options.job_options both give them. */
+#ifndef CLIENT_SESSION_SPEC_H
+#define CLIENT_SESSION_SPEC_H
+
+#include "proto/coord.pb-c.h"
+
+#include <coordclient.h>
+
+/* Parses words that end in NULL ("--input", "x" or "--input=x"), fills in defaults and makes paths absolute. `input`
+ * is NULL in the result unless some was named, and `size` is 0. The caller frees *spec with frame_free. */
+coord_status spec_parse(const char *const *words, Wire__JobSpec **spec);
+
+#endif

@@ -1,0 +1,22 @@
+/* The protocol's constants and the product's limits; docs/limits.md lists them for users. */
+#ifndef PROTO_LIMITS_H
+#define PROTO_LIMITS_H
+
+#define PROTOCOL_VERSION 1
+#define DEFAULT_ADDRESS "127.0.0.1:26540"
+#define SYSTEM_SOCKET "/run/coordinatord/coordinatord.sock"
+
+enum {
+    LIMIT_WORKERS = 65536,
+    LIMIT_FILES = 1000000,
+    LIMIT_FRAME = 16 << 20,
+    LIMIT_GREETING = 4 << 10, /* a stranger can make us hold no more than this */
+    LIMIT_NAME = 128,
+    LIMIT_HOST = 255,      /* the longest DNS name */
+    LIMIT_MESSAGE = 2048,  /* a cause, with its NUL: room for two paths and a list of ranks */
+    LIMIT_SUBGROUPS = 256, /* of one worker at a time: each is reported in every heartbeat */
+    TOKEN_SIZE = 16,
+    SECRET_SIZE = 32,
+};
+
+#endif

@@ -1,0 +1,35 @@
+# The test tiers. `make test` runs them all, plain and under the sanitizers; each can also run alone, with VARIANT=.
+# PYTEST_FLAGS reaches pytest, as in: make test-system PYTEST_FLAGS='-k restart'
+
+PACKAGES += check python3-pytest python3-protobuf protobuf-compiler iproute2
+.PHONY: test test-unit test-system test-programs
+
+# A Check suite is one file that defines suite(); see support/check_main.c.
+CHECK_PROGRAMS := $(patsubst %.c,$(B)/%,$(wildcard tests/unit/test_*.c tests/sim/test_*.c))
+$(CHECK_PROGRAMS): $(B)/%: $(B)/obj/%.o $(call objects,$(wildcard tests/support/check_*.c)) $(INTERNAL)
+	$(call say,LD) $(LINK) -o $@ $^ $(CLIENT_LIBS) $(DAEMON_LIBS) $$($(PKG_CONFIG) --libs check)
+
+# Each C file beside the system tests is a worker that they start. It sees the library as a user's program does.
+SYSTEM_PROGRAMS := $(patsubst tests/system/%.c,$(B)/tests/%,$(wildcard tests/system/*.c))
+$(SYSTEM_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/system/%.o $(SHARED)
+	$(call say,LD) $(LINK_PUBLIC)
+
+$(GEN)/proto/coord_pb2.py: $(SCHEMAS)
+	$(call say,PROTOC) protoc --python_out=$(GEN) $(SCHEMAS)
+
+PYTEST = COORD_BUILD=$(abspath $(B)) PYTHONPATH=$(abspath $(GEN)):$(abspath tests/support) $(PYTHON) -m pytest \
+    -q -p no:cacheprovider $(PYTEST_FLAGS)
+
+test-programs: all $(SYSTEM_PROGRAMS) $(GEN)/proto/coord_pb2.py
+
+test-unit: $(CHECK_PROGRAMS)
+	@set -e; for program in $^; do $$program; done
+
+test-system: test-programs
+	$(PYTEST) tests/system
+
+test:
+	$(MAKE) test-unit
+	$(MAKE) test-system
+	$(MAKE) VARIANT=asan test-unit
+	$(MAKE) VARIANT=asan test-system
