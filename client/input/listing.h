@@ -1,0 +1,32 @@
+/* The list of a job's input files: made here first, so that bad input fails before any job exists, and then sent. */
+#ifndef CLIENT_INPUT_LISTING_H
+#define CLIENT_INPUT_LISTING_H
+
+#include "proto/coord.pb-c.h"
+
+#include <coordclient.h>
+
+struct listing;
+
+/* Checks the format's text and that --delimiter, --header and --skip-lines suit it; opens no file. Fields that are
+ * empty or 0 have their defaults: lines, a comma, records of 256 MiB. Fails with COORD_ERR_ARGUMENT. */
+coord_status listing_check_spec(const Wire__InputSpec *spec);
+
+/* Told now and then how far the scan of csv files has come, in bytes; last with `done` equal to `total`. Small input
+ * needs no scan. */
+typedef void listing_progress(void *context, uint64_t done, uint64_t total);
+
+/* Finds and examines the files, or reads the manifest. `progress` may be NULL. */
+coord_status listing_make(const Wire__InputSpec *spec, listing_progress *progress, void *context,
+                          struct listing **listing);
+
+/* Makes one request of the daemon, as session_call does. */
+typedef coord_status daemon_call(void *context, const Wire__Request *request, Wire__Reply **reply);
+
+/* Sends the list in pages. Job 0 is a dry run's, which lasts as long as the connection. */
+coord_status listing_send(const struct listing *listing, uint64_t job, daemon_call *call, void *context);
+
+/* Accepts NULL. */
+void listing_free(struct listing *listing);
+
+#endif
