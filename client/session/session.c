@@ -1,0 +1,527 @@
+/* The session's thread alone touches the network. Other threads put messages in a list, and ring its bell.
+ *
+ * When the daemon's host falls silent, TCP retries ever more rarely, and would notice its return or reboot only after
+ * the daemon had given up on us. So the thread dials anew, but parks the old connection without closing it until the
+ * daemon has answered a request on the new one.
+ *
+ * The daemon's name is looked up only until the first greeting: later, a slow name server would hold up the hooks. */
+#include "client/session/session.h"
+
+#include "client/base/clock.h"
+#include "client/base/error.h"
+#include "client/session/channel.h"
+#include "proto/frame.h"
+#include "proto/limits.h"
+#include "proto/tls.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <utlist.h>
+
+enum {
+    RETRY_FIRST_MS = 5,   /* a daemon restarts in a few milliseconds */
+    RETRY_LAST_MS = 500,  /* well within the time after which a worker counts as unresponsive */
+    STEADY_MS = 1000,     /* a connection that ends sooner does not earn quick retries again */
+    DIAL_MS = 3500,       /* three SYNs; after that the kernel's own retries grow too rare */
+    GREETING_MS = 30000,  /* a daemon that all of a large job's workers dial at once needs a while */
+    BEAT_FASTEST_MS = 10, /* no Welcome can make us spin */
+    POST_ID = 1,          /* of the greeting and of every answered post; calls count on from it */
+};
+
+/* A post belongs to the list, and leaves it when sent. A call belongs to its caller, and stays until it returns. */
+struct message {
+    uint64_t id;
+    uint8_t *frame;
+    size_t size;
+    bool is_call, is_heartbeat;
+    bool sent; /* on the present connection */
+    int bell;  /* a call's: rung when it has a reply or the session has failed */
+    Wire__Reply *reply;
+    struct message *prev, *next;
+};
+
+struct session {
+    char *address;
+    SSL_CTX *tls;
+    bool patient;
+    struct session_hooks hooks;
+    pthread_t thread;
+    int bell;   /* wakes the thread */
+    int opened; /* wakes session_open */
+    atomic_bool stopping, beat_now;
+    atomic_uint_fast64_t last_id;
+
+    /* The thread's own. */
+    struct address choices[ADDRESS_CHOICES];
+    int choice_count, choice;
+    struct channel *channel, *parked;
+    int64_t since; /* when the channel was opened */
+    int64_t due;   /* of the next dial, of giving one up, or of the next beat */
+    int64_t retry_ms, heartbeat_ms;
+
+    /* The thread writes these under the lock, which also guards the messages. */
+    pthread_mutex_t lock;
+    struct message *messages;
+    bool connected, ever_connected;
+    pid_t introducer; /* the thread's id while the `connected` hook runs, else 0 */
+    coord_status failure;
+    char cause[LIMIT_MESSAGE]; /* why there is no connection */
+    struct address origin;
+    char network[ADDRESS_TEXT];
+};
+
+static void ring(int bell)
+{
+    eventfd_write(bell, 1);
+}
+
+static void remove_post(struct session *session, struct message *post)
+{
+    DL_DELETE(session->messages, post);
+    free(post->frame);
+    free(post);
+}
+
+/* With the lock held: why the daemon cannot be used, as this thread's last error. */
+static coord_status explain(const struct session *session)
+{
+    return fail(session->failure ? session->failure : COORD_ERR_DAEMON, "cannot %s the daemon at %s: %s",
+                session->failure && session->failure != COORD_ERR_DAEMON ? "use" : "reach", session->address,
+                session->cause);
+}
+
+/* ---- The thread ---- */
+
+static void give_up(struct session *session, coord_status status)
+{
+    pthread_mutex_lock(&session->lock);
+    session->failure = status;
+    explain(session);
+    struct message *message;
+    DL_FOREACH (session->messages, message)
+        ring(message->bell);
+    pthread_mutex_unlock(&session->lock);
+    ring(session->opened);
+    session->due = NO_DEADLINE;
+
+    char text[LIMIT_MESSAGE];
+    snprintf(text, sizeof text, "%s", coord_last_error());
+    Wire__Cause cause = {PROTOBUF_C_MESSAGE_INIT(&wire__cause__descriptor), .code = status, .message = text,
+                         .rank = -1};
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = &cause;
+    if (session->hooks.received)
+        session->hooks.received(session->hooks.context, session, &reply);
+}
+
+/* Ends the present connection or attempt, for the reason in this thread's last error, and decides what comes next. */
+static void hang_up(struct session *session, coord_status status)
+{
+    channel_close(session->channel);
+    session->channel = NULL;
+    if (session->connected && clock_ms() - session->since >= STEADY_MS)
+        session->retry_ms = RETRY_FIRST_MS;
+    bool tried_all = session->connected || ++session->choice >= session->choice_count;
+    if (tried_all && !session->connected)
+        session->choice = 0;
+
+    pthread_mutex_lock(&session->lock);
+    session->connected = false;
+    snprintf(session->cause, sizeof session->cause, "%s", coord_last_error());
+    struct message *message, *next;
+    DL_FOREACH_SAFE (session->messages, message, next) {
+        message->sent = false;
+        if (!message->is_call)
+            remove_post(session, message);
+    }
+    pthread_mutex_unlock(&session->lock);
+
+    bool hopeless = status == COORD_ERR_ACCESS || status == COORD_ERR_PROTOCOL || status == COORD_ERR_ARGUMENT;
+    bool refused = tried_all && status != COORD_ERR_TIMEOUT && !session->patient && !session->ever_connected;
+    if (hopeless || refused) {
+        give_up(session, status);
+    } else if (tried_all) {
+        /* The clock's low digits spread out workers that all lost the daemon at once. */
+        session->due = clock_ms() + session->retry_ms / 2 + clock_ns() / 1000 % (session->retry_ms / 2);
+        session->retry_ms = session->retry_ms * 2 < RETRY_LAST_MS ? session->retry_ms * 2 : RETRY_LAST_MS;
+    } else {
+        session->due = clock_ms();
+    }
+}
+
+static coord_status pack(const Wire__Request *request, uint64_t id, struct message *message)
+{
+    Wire__Request numbered = *request;
+    numbered.id = message->id = id;
+    message->is_heartbeat = request->body_case == WIRE__REQUEST__BODY_HEARTBEAT;
+    message->frame = frame_pack(&numbered, &message->size);
+    if (!message->frame)
+        return fail_memory();
+    if (message->size - FRAME_HEADER > LIMIT_FRAME)
+        return fail(COORD_ERR_LIMIT, "a request of %zu bytes is past the limit of 16 MiB for a frame", message->size);
+    return COORD_OK;
+}
+
+/* Queues a request ahead of all that wait in the list. */
+static coord_status send_first(struct session *session, const Wire__Request *request, uint64_t id)
+{
+    struct message message = {0};
+    coord_status status = pack(request, id, &message);
+    if (!status)
+        status = channel_queue(session->channel, message.frame, message.size);
+    free(message.frame);
+    return status;
+}
+
+static coord_status dial(struct session *session)
+{
+    if (!session->ever_connected && !session->choice) {
+        char why[LIMIT_MESSAGE];
+        session->choice_count = address_resolve(session->address, session->choices, why, sizeof why);
+        if (session->choice_count <= 0)
+            return fail(session->choice_count ? COORD_ERR_ARGUMENT : COORD_ERR_DAEMON, "%s", why);
+    }
+    session->since = clock_ms();
+    session->due = session->since + DIAL_MS;
+    coord_status status = channel_open(&session->choices[session->choice], session->tls, &session->channel);
+    if (status == COORD_ERR_ACCESS && session->ever_connected)
+        return COORD_ERR_DAEMON; /* a daemon that is starting may not have set its socket's mode yet */
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.version = PROTOCOL_VERSION;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_HELLO;
+    request.hello = &hello;
+    return status ? status : send_first(session, &request, POST_ID);
+}
+
+static coord_status take_welcome(struct session *session, const Wire__Reply *reply)
+{
+    if (reply->body_case != WIRE__REPLY__BODY_WELCOME || reply->welcome->version != PROTOCOL_VERSION)
+        return fail(COORD_ERR_PROTOCOL, "it did not greet us in version %d of the protocol", PROTOCOL_VERSION);
+    uint32_t heartbeat_ms = reply->welcome->heartbeat_ms;
+    session->heartbeat_ms = heartbeat_ms > BEAT_FASTEST_MS ? heartbeat_ms : BEAT_FASTEST_MS;
+    session->due = clock_ms();
+
+    pthread_mutex_lock(&session->lock);
+    if (!session->ever_connected) {
+        channel_origin(session->channel, &session->origin);
+        snprintf(session->network, sizeof session->network, "%s", reply->welcome->network);
+    }
+    session->connected = session->ever_connected = true;
+    session->introducer = gettid();
+    pthread_mutex_unlock(&session->lock);
+    if (session->hooks.connected)
+        session->hooks.connected(session->hooks.context, session);
+    pthread_mutex_lock(&session->lock);
+    session->introducer = 0;
+    pthread_mutex_unlock(&session->lock);
+    ring(session->opened);
+    return COORD_OK;
+}
+
+/* Gives *reply to the call that waits for it, if that has not given up. */
+static void answer_call(struct session *session, Wire__Reply **reply)
+{
+    pthread_mutex_lock(&session->lock);
+    struct message *call;
+    LL_SEARCH_SCALAR(session->messages, call, id, (*reply)->id);
+    if (call && !call->reply) {
+        call->reply = *reply;
+        *reply = NULL;
+        ring(call->bell);
+    }
+    pthread_mutex_unlock(&session->lock);
+}
+
+static coord_status take_error(const Wire__Cause *error)
+{
+    return fail(error->code > COORD_END ? error->code : COORD_ERR_PROTOCOL, "%s", error->message);
+}
+
+static coord_status take_reply(struct session *session, Wire__Reply **reply)
+{
+    if ((*reply)->error && (!(*reply)->id || !session->connected))
+        return take_error((*reply)->error);
+    if (!session->connected)
+        return take_welcome(session, *reply);
+    channel_close(session->parked);
+    session->parked = NULL;
+    if ((*reply)->id > POST_ID)
+        answer_call(session, reply);
+    else if (session->hooks.received)
+        session->hooks.received(session->hooks.context, session, *reply);
+    return COORD_OK;
+}
+
+static coord_status receive_all(struct session *session)
+{
+    for (;;) {
+        Wire__Reply *reply;
+        coord_status status = channel_receive(session->channel, &reply);
+        if (status || !reply)
+            return status;
+        status = take_reply(session, &reply);
+        frame_free(reply);
+        if (status)
+            return status;
+    }
+}
+
+static coord_status send_all(struct session *session)
+{
+    coord_status status = channel_flush(session->channel);
+    if (status || !session->connected)
+        return status;
+    bool backed_up = channel_is_backed_up(session->channel);
+    pthread_mutex_lock(&session->lock);
+    struct message *message, *next;
+    DL_FOREACH_SAFE (session->messages, message, next) {
+        if (!status && !message->sent && !message->reply && !(message->is_heartbeat && backed_up))
+            status = channel_queue(session->channel, message->frame, message->size);
+        message->sent = true;
+        if (!message->is_call)
+            remove_post(session, message);
+    }
+    pthread_mutex_unlock(&session->lock);
+    return status ? status : channel_flush(session->channel);
+}
+
+/* Does what is due at this stage of the connection. */
+static coord_status act_on_time(struct session *session)
+{
+    if (!session->channel)
+        return dial(session);
+    if (!session->connected) {
+        session->due = session->since + GREETING_MS;
+        if (channel_is_dialling(session->channel))
+            return fail(COORD_ERR_TIMEOUT, "its host does not answer");
+        return clock_left(session->due) ? COORD_OK : fail(COORD_ERR_TIMEOUT, "it does not answer our greeting");
+    }
+    if (!session->parked && channel_is_cut_off(session->channel)) {
+        session->parked = session->channel;
+        session->channel = NULL;
+        return fail(COORD_ERR_DAEMON, "its host has stopped answering");
+    }
+    session->due = clock_ms() + session->heartbeat_ms;
+    if (session->hooks.beat)
+        session->hooks.beat(session->hooks.context, session);
+    return COORD_OK;
+}
+
+static coord_status step(struct session *session)
+{
+    coord_status status = session->channel ? receive_all(session) : COORD_OK;
+    bool asked = atomic_exchange(&session->beat_now, false) && session->connected;
+    if (!status && (asked || !clock_left(session->due)))
+        status = act_on_time(session);
+    if (status || !session->channel)
+        return status;
+    status = send_all(session);
+    /* A daemon that closes a connection first says why. */
+    coord_status reason = status == COORD_ERR_DAEMON ? receive_all(session) : COORD_OK;
+    return reason ? reason : status;
+}
+
+static void *run_thread(void *argument)
+{
+    struct session *session = argument;
+    while (!session->stopping) {
+        coord_status status = step(session);
+        if (status)
+            hang_up(session, status);
+        struct pollfd fds[] = {
+            {session->bell, POLLIN, 0},
+            {session->hooks.readable ? session->hooks.watch_fd : -1, POLLIN, 0},
+            session->channel ? channel_poll(session->channel) : (struct pollfd){.fd = -1},
+        };
+        poll(fds, sizeof fds / sizeof *fds, clock_left(session->due));
+        if (fds[0].revents)
+            eventfd_read(session->bell, &(eventfd_t){0});
+        if (fds[1].revents && session->hooks.readable)
+            session->hooks.readable(session->hooks.context, session);
+    }
+    if (session->connected)
+        send_all(session);
+    error_set("the session is closed");
+    session->patient = true;
+    hang_up(session, COORD_ERR_DAEMON);
+    channel_close(session->parked);
+    return NULL;
+}
+
+/* ---- Other threads ---- */
+
+/* COORD_ERR_TIMEOUT comes without a text. A bell that has rung wins over a cancellation. */
+static coord_status await(int bell, int64_t deadline, int cancel_fd)
+{
+    struct pollfd fds[] = {{bell, POLLIN, 0}, {cancel_fd, POLLIN, 0}};
+    while (poll(fds, 2, clock_left(deadline)) <= 0)
+        if (!clock_left(deadline))
+            return COORD_ERR_TIMEOUT;
+    return fds[0].revents ? COORD_OK : fail(COORD_ERR_INTERRUPTED, "interrupted while waiting for the daemon");
+}
+
+static coord_status new_bell(int *bell)
+{
+    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *bell < 0 ? fail(COORD_ERR_SYSTEM, "cannot make an eventfd to wait for the daemon: %m") : COORD_OK;
+}
+
+static coord_status start(struct session *session, const struct session_config *config)
+{
+    char why[LIMIT_MESSAGE];
+    if (!(session->address = strdup(config->address)))
+        return fail_memory();
+    if (config->key_file && !strchr(config->address, '/') &&
+        !(session->tls = tls_context(config->key_file, false, why, sizeof why)))
+        return fail(COORD_ERR_ACCESS, "%s", why);
+    if (new_bell(&session->bell) || new_bell(&session->opened))
+        return COORD_ERR_SYSTEM;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    errno = pthread_create(&session->thread, NULL, run_thread, session);
+    coord_status status = errno ? fail(COORD_ERR_SYSTEM, "cannot start a thread: %m") : COORD_OK;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return status;
+}
+
+static void session_free(struct session *session)
+{
+    if (session->bell >= 0)
+        close(session->bell);
+    if (session->opened >= 0)
+        close(session->opened);
+    pthread_mutex_destroy(&session->lock);
+    SSL_CTX_free(session->tls);
+    free(session->address);
+    free(session);
+}
+
+coord_status session_open(const struct session_config *config, int64_t deadline, int cancel_fd,
+                          struct session **session)
+{
+    *session = NULL;
+    struct session *made = malloc(sizeof *made);
+    if (!made)
+        return fail_memory();
+    *made = (struct session){.patient = config->patient,
+                             .hooks = config->hooks,
+                             .bell = -1,
+                             .opened = -1,
+                             .last_id = POST_ID,
+                             .retry_ms = RETRY_FIRST_MS,
+                             .lock = PTHREAD_MUTEX_INITIALIZER,
+                             .cause = "it does not answer"};
+    coord_status status = start(made, config);
+    if (status) {
+        session_free(made);
+        return status;
+    }
+    status = await(made->opened, deadline, cancel_fd);
+    pthread_mutex_lock(&made->lock);
+    if (status == COORD_ERR_TIMEOUT || made->failure)
+        status = explain(made);
+    pthread_mutex_unlock(&made->lock);
+    if (status)
+        session_close(made);
+    else
+        *session = made;
+    return status;
+}
+
+void session_close(struct session *session)
+{
+    if (!session)
+        return;
+    session->stopping = true;
+    ring(session->bell);
+    pthread_join(session->thread, NULL);
+    session_free(session);
+}
+
+/* Lists a call, and takes it off the list again once it has a reply or cannot get one. */
+static coord_status exchange(struct session *session, struct message *call, int64_t deadline, int cancel_fd)
+{
+    pthread_mutex_lock(&session->lock);
+    DL_APPEND(session->messages, call);
+    ring(session->failure ? call->bell : session->bell);
+    pthread_mutex_unlock(&session->lock);
+
+    coord_status status = await(call->bell, deadline, cancel_fd);
+
+    pthread_mutex_lock(&session->lock);
+    DL_DELETE(session->messages, call);
+    if (call->reply)
+        status = call->reply->error ? take_error(call->reply->error) : COORD_OK;
+    else if (status == COORD_ERR_TIMEOUT && session->connected)
+        error_set("the daemon at %s did not answer in time", session->address);
+    else if (status != COORD_ERR_INTERRUPTED)
+        status = explain(session);
+    pthread_mutex_unlock(&session->lock);
+    return status;
+}
+
+coord_status session_call(struct session *session, const Wire__Request *request, int64_t deadline, int cancel_fd,
+                          Wire__Reply **reply)
+{
+    struct message call = {.is_call = true};
+    coord_status status = pack(request, ++session->last_id, &call);
+    if (!status && !(status = new_bell(&call.bell))) {
+        status = exchange(session, &call, deadline, cancel_fd);
+        close(call.bell);
+    }
+    free(call.frame);
+    if (reply)
+        *reply = status ? NULL : call.reply;
+    if (!reply || status)
+        frame_free(call.reply);
+    return status;
+}
+
+void session_post(struct session *session, const Wire__Request *request, bool answered)
+{
+    uint64_t id = answered ? POST_ID : 0;
+    pthread_mutex_lock(&session->lock);
+    if (session->introducer == gettid()) {
+        send_first(session, request, id);
+    } else if (session->connected) {
+        struct message *post = calloc(1, sizeof *post);
+        if (post) {
+            DL_APPEND(session->messages, post);
+            if (pack(request, id, post))
+                remove_post(session, post);
+            ring(session->bell);
+        }
+    }
+    pthread_mutex_unlock(&session->lock);
+}
+
+void session_beat(struct session *session)
+{
+    session->beat_now = true;
+    ring(session->bell);
+}
+
+bool session_is_connected(struct session *session)
+{
+    pthread_mutex_lock(&session->lock);
+    bool connected = session->connected;
+    pthread_mutex_unlock(&session->lock);
+    return connected;
+}
+
+void session_origin(struct session *session, struct address *ours, char network[ADDRESS_TEXT])
+{
+    pthread_mutex_lock(&session->lock);
+    *ours = session->origin;
+    memcpy(network, session->network, ADDRESS_TEXT);
+    pthread_mutex_unlock(&session->lock);
+}
