@@ -1,0 +1,127 @@
+/* A frame is checked in stages (access, length, syntax), and the core sees only those that pass them all. */
+#include "daemon/net/frames.h"
+
+#include "proto/codes.h"
+#include "proto/frame.h"
+#include "proto/limits.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void send_reply(void *connection, const Wire__Reply *reply)
+{
+    size_t size = 0;
+    uint8_t *frame = frame_pack(reply, &size);
+    conn_send(connection, frame, size);
+    free(frame);
+}
+
+static void send_error(struct conn *conn, uint64_t id, enum code code, const char *message)
+{
+    Wire__Cause cause = WIRE__CAUSE__INIT;
+    cause.code = code;
+    cause.message = (char *)message;
+    cause.rank = -1;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.id = id;
+    reply.error = &cause;
+    send_reply(conn, &reply);
+}
+
+/* Returns false, for `step`. */
+static bool refuse(struct conn *conn, enum code code, const char *message)
+{
+    send_error(conn, 0, code, message);
+    conn_turn_away(conn, message);
+    return false;
+}
+
+/* The socket's mode says the same, but we cannot always set it on a socket that systemd made. */
+static bool is_in_our_group(int fd)
+{
+    struct ucred peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}))
+        return false;
+    if (peer.uid == 0 || peer.uid == geteuid() || peer.gid == getegid())
+        return true;
+    static gid_t groups[NGROUPS_MAX];
+    socklen_t size = sizeof groups;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &size))
+        return false;
+    for (size_t i = 0; i < size / sizeof *groups; i++)
+        if (groups[i] == getegid())
+            return true;
+    return false;
+}
+
+/* Why a stranger whose first bytes are `header` may not come in; NULL if it may. */
+static const char *access_fault(const struct conn *conn, const uint8_t header[FRAME_HEADER])
+{
+    if (!conn->net->tls)
+        return header[0] == SSL3_RT_HANDSHAKE && header[1] == SSL3_VERSION_MAJOR
+                   ? "the client has a key but the daemon has none; set key_file there, or unset COORD_KEY_FILE"
+                   : NULL;
+    if (conn->peer.storage.ss_family == AF_UNIX)
+        return is_in_our_group(conn->fd) ? NULL : "the daemon has a key, so its socket is open only to its own group";
+    return conn->ssl ? NULL : "the daemon requires the cluster's key; set COORD_KEY_FILE to a copy of its key file";
+}
+
+/* Unpacks and removes the whole frame that starts a buffer. */
+static void *take_frame(struct evbuffer *buffer, const ProtobufCMessageDescriptor *type, size_t length)
+{
+    const uint8_t *frame = evbuffer_pullup(buffer, (ssize_t)(FRAME_HEADER + length));
+    void *message = frame ? frame_unpack(type, frame + FRAME_HEADER, length) : NULL;
+    evbuffer_drain(buffer, FRAME_HEADER + length);
+    return message;
+}
+
+static bool step(struct conn *conn)
+{
+    uint8_t header[FRAME_HEADER];
+    if (evbuffer_copyout(conn->in, header, sizeof header) < FRAME_HEADER)
+        return false;
+    const char *fault = conn->greeted ? NULL : access_fault(conn, header);
+    if (fault)
+        return refuse(conn, CODE_ACCESS, fault);
+    size_t length = frame_length(header);
+    if (length > (conn->greeted ? LIMIT_FRAME : LIMIT_GREETING)) {
+        char message[LIMIT_MESSAGE];
+        snprintf(message, sizeof message, "a frame of %zu bytes is past the limit of %s", length,
+                 conn->greeted ? "16 MiB" : "4 KiB for a greeting; this port speaks coordinatord's own protocol");
+        return refuse(conn, CODE_LIMIT, message);
+    }
+    if (evbuffer_get_length(conn->in) < FRAME_HEADER + length)
+        return false;
+    Wire__Request *request = take_frame(conn->in, &wire__request__descriptor, length);
+    if (!request)
+        return refuse(conn, CODE_PROTOCOL, "a frame is not a request of coordinatord's protocol");
+    conn_request(conn, request);
+    frame_free(request);
+    return true;
+}
+
+/* Each held answer becomes an error. A welcome promises nothing, so it stands, and the client gets to see the errors.
+ */
+static void retract(struct conn *conn, struct evbuffer *held, const char *why)
+{
+    uint8_t header[FRAME_HEADER];
+    while (evbuffer_copyout(held, header, sizeof header) == FRAME_HEADER) {
+        Wire__Reply *reply = take_frame(held, &wire__reply__descriptor, frame_length(header));
+        if (reply && reply->body_case == WIRE__REPLY__BODY_WELCOME)
+            send_reply(conn, reply);
+        else if (reply && reply->id)
+            send_error(conn, reply->id, CODE_DAEMON, why);
+        frame_free(reply);
+    }
+}
+
+const struct protocol FRAMES_PROTOCOL = {
+    .kind = CORE_NATIVE,
+    .size = sizeof(struct conn),
+    .keyed = true,
+    .step = step,
+    .reply = send_reply,
+    .retract = retract,
+};

@@ -1,0 +1,81 @@
+/* Connections, whatever their protocol.
+ *
+ * Reading happens in the event loop; writing only in net_flush. What a protocol sends in between is held, so the caller
+ * can put the core's records on disk first. No connection can make the daemon wait or hold memory without bound. */
+#ifndef DAEMON_NET_NET_H
+#define DAEMON_NET_NET_H
+
+#include "daemon/config.h"
+#include "daemon/core/core.h"
+#include "proto/address.h"
+
+#include <event2/buffer.h>
+#include <event2/event.h>
+#include <openssl/ssl.h>
+
+struct conn;
+
+struct protocol {
+    enum core_protocol kind;
+    size_t size; /* of its connections, which start with a struct conn and are otherwise zeroed */
+    bool keyed;  /* under a key it runs inside TLS, if the peer starts a handshake */
+    /* Acts on one message from conn->in, or on news that `reply` has noted. False if there is nothing more to do. */
+    bool (*step)(struct conn *conn);
+    core_sender *reply;
+    /* The rest may be NULL. `retract` sends bad news in place of `held`, which is never sent. */
+    void (*retract)(struct conn *conn, struct evbuffer *held, const char *why);
+    void (*closed)(struct conn *conn);
+};
+
+struct net {
+    struct event_base *base;
+    const struct config *config;
+    struct core *core;                /* NULL only while there are no connections */
+    SSL_CTX *tls;                     /* NULL without a key */
+    struct conn *strangers, *greeted; /* each oldest first */
+    struct conn *due;                 /* those that net_flush must look at */
+    struct meeting *meetings;         /* Vowpal Wabbit's */
+    uint64_t connections, turned_away;
+    core_time next_complaint;
+};
+
+struct conn {
+    struct net *net;
+    const struct protocol *protocol;
+    int fd;
+    struct address peer;
+    SSL *ssl;
+    struct evbuffer *in;
+    bool greeted;  /* the core has accepted a request */
+    bool expected; /* set by the protocol while the peer owes it a message */
+    /* The rest is private. */
+    bool started, paused, closing, broken, is_due;
+    core_time opened;
+    struct core_client *client;
+    struct evbuffer *held, *out;
+    struct event *readable, *writable, *deadline;
+    struct conn *prev, *next, *next_due;
+};
+
+/* Takes over a connected, non-blocking socket. */
+void net_adopt(struct net *net, const struct protocol *protocol, int fd, const struct address *peer);
+
+/* Sends what is held and closes what is finished. True if it closed any, after which the core may have more to say. */
+bool net_flush(struct net *net);
+
+/* Closes every connection without telling the core, which the caller then frees. What is held is retracted for the
+ * reason `why`, or dropped if that is NULL. */
+void net_drop(struct net *net, const char *why);
+
+/* Frees a descriptor by closing the oldest connection that has had time to greet and has not. False if there is none.
+ */
+bool net_evict(struct net *net);
+
+/* For protocols. Only conn_send and conn_wake may be called from `reply`. */
+void conn_send(struct conn *conn, const void *data, size_t size);
+void conn_wake(struct conn *conn); /* has `step` called soon */
+void conn_request(struct conn *conn, const Wire__Request *request);
+void conn_finish(struct conn *conn);                     /* leaves the core now, and closes once all is sent */
+void conn_turn_away(struct conn *conn, const char *why); /* logs, counts and finishes */
+
+#endif

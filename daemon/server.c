@@ -1,0 +1,364 @@
+/* Each turn of the loop feeds the core all that has arrived, commits what it stored, and only then sends what it said.
+ * So one sync serves any number of requests, and nothing is acknowledged before it is on disk. */
+#include "daemon/server.h"
+
+#include "daemon/clock.h"
+#include "daemon/log.h"
+#include "daemon/net/frames.h"
+#include "daemon/net/listener.h"
+#include "daemon/store/store.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+#include "proto/tls.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/random.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+enum {
+    REBUILD_MS = 250,  /* the rest after a failure to store, so that a full disk causes no spinning */
+    STALL_MS = 1000,   /* a deadline missed by this much means that we were stalled ourselves */
+    CATCH_UP_MS = 500, /* time to read what arrived meanwhile, before anyone is judged by its silence */
+    LONGEST_SLEEP_MS = 3600000,
+};
+
+static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
+
+struct server {
+    const struct flags *flags;
+    struct config config;
+    struct store *store;
+    struct net net;
+    struct listener listeners[LISTENERS];
+    Wire__DaemonStatus status;
+    char network[ADDRESS_TEXT];
+    struct event *alarm, *signals[sizeof SIGNALS / sizeof *SIGNALS];
+    core_time deadline;   /* the core's next */
+    core_time rest_until; /* before then the core is neither rebuilt nor told the time; 0 once that is over */
+    core_time next_watchdog, next_complaint;
+    int64_t watchdog_ms;
+    bool stopping;
+};
+
+/* A private daemon may have inherited the variables of a service that it is no part of. */
+static void notify(const struct server *server, const char *state)
+{
+    if (!server->flags->ephemeral)
+        sd_notify(0, state);
+}
+
+static void fill_random(void *context, void *bytes, size_t size)
+{
+    (void)context;
+    for (size_t at = 0; at < size;) {
+        ssize_t count = getrandom((char *)bytes + at, size - at, 0);
+        if (count < 0 && errno != EINTR)
+            abort();
+        at += MAX(count, 0);
+    }
+}
+
+static struct core_settings settings_of(const struct server *server)
+{
+    return (struct core_settings){
+        .heartbeat_ms = server->config.heartbeat_ms,
+        .unresponsive_ms = server->config.unresponsive_ms,
+        .dead_ms = server->config.dead_ms,
+        .max_open_jobs = server->config.max_open_jobs,
+        .max_ended_jobs = server->config.max_ended_jobs,
+        .network = server->network,
+        .daemon = &server->status,
+    };
+}
+
+static bool build_core(struct server *server)
+{
+    struct core_settings settings = settings_of(server);
+    struct core_io io = {server->store, store_put, store_erase, store_load, log_job, fill_random};
+    server->net.core = core_new(&settings, &io, daemon_now());
+    server->deadline = CORE_NEVER;
+    if (!server->net.core)
+        log_say(LOG_ERR, "%s", store_fault(server->store));
+    return server->net.core;
+}
+
+/* The core knows things that the disk does not, so it goes, and clients see what they would see in a restart. */
+static void discard_core(struct server *server)
+{
+    char text[LIMIT_MESSAGE];
+    char why[LIMIT_MESSAGE];
+    snprintf(text, sizeof text, "the daemon cannot store its state: %s", store_fault(server->store));
+    text_printable(why, sizeof why, text, strlen(text));
+    log_seldom(&server->next_complaint, LOG_ERR, "%s; it refuses changes until it can", why);
+    net_drop(&server->net, why);
+    core_free(server->net.core);
+    server->net.core = NULL;
+    for (int i = 0; i < LISTENERS; i++)
+        listener_pause(&server->listeners[i], REBUILD_MS);
+    server->rest_until = daemon_now() + REBUILD_MS;
+}
+
+static void tick(struct server *server)
+{
+    core_time now = daemon_now();
+    if (server->deadline < now - STALL_MS) {
+        server->rest_until = now + CATCH_UP_MS;
+        server->deadline = CORE_NEVER;
+    }
+    if (now >= server->rest_until) {
+        server->rest_until = 0;
+        server->deadline = core_tick(server->net.core, now);
+    }
+}
+
+/* Ends a turn. False if the state can no longer be read. */
+static bool settle(struct server *server)
+{
+    if (!server->net.core && daemon_now() >= server->rest_until) {
+        if (!build_core(server))
+            return false;
+        /* A deadline that cannot be stored would otherwise undo this core before it had answered anyone. */
+        server->rest_until = daemon_now() + CATCH_UP_MS;
+    }
+    while (server->net.core) {
+        tick(server);
+        if (!store_commit(server->store))
+            discard_core(server);
+        else if (!net_flush(&server->net))
+            break;
+    }
+    return true;
+}
+
+static void set_alarm(struct server *server)
+{
+    core_time now = daemon_now();
+    if (server->watchdog_ms && now >= server->next_watchdog) {
+        notify(server, "WATCHDOG=1");
+        server->next_watchdog = now + server->watchdog_ms / 3;
+    }
+    core_time next = server->rest_until ? server->rest_until : server->deadline;
+    if (server->watchdog_ms)
+        next = MIN(next, server->next_watchdog);
+    daemon_timer(server->alarm, MIN(next - now, LONGEST_SLEEP_MS));
+}
+
+static void on_alarm(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what, (void)argument; /* ending the turn is all that it is for */
+}
+
+/* Reads the settings and the key that they name. */
+static bool load(const struct flags *flags, struct config *config, SSL_CTX **tls, const char *consequence)
+{
+    char why[LIMIT_MESSAGE];
+    *tls = NULL;
+    if (config_load(config, flags, why, sizeof why) &&
+        (!*config->fixed.key_file || (*tls = tls_context(config->fixed.key_file, true, why, sizeof why))))
+        return true;
+    log_say(LOG_ERR, "%s%s", why, consequence);
+    return false;
+}
+
+static void reload(struct server *server)
+{
+    struct config config;
+    SSL_CTX *tls;
+    if (!load(server->flags, &config, &tls, "; the old settings stay"))
+        return;
+    if (!config_keep_fixed(&config, &server->config))
+        log_say(LOG_WARNING, "changes to addresses, state_dir, key_file and trust take effect only at a restart");
+    else if (tls && SSL_CTX_up_ref(tls)) {
+        SSL_CTX_free(server->net.tls);
+        server->net.tls = tls;
+    }
+    SSL_CTX_free(tls);
+    server->config = config;
+    struct core_settings settings = settings_of(server);
+    if (server->net.core)
+        core_configure(server->net.core, &settings);
+    log_say(LOG_INFO, "reloaded the settings");
+}
+
+static void on_signal(evutil_socket_t number, short what, void *argument)
+{
+    (void)what;
+    struct server *server = argument;
+    if (number == SIGHUP)
+        reload(server);
+    else
+        server->stopping = true;
+}
+
+/* Why a listener may not have this address; NULL if it may. */
+static const char *address_fault(const struct config *config, enum listener_kind kind, const struct address *address)
+{
+    if (kind == LISTEN_TCP && !address_is_local(address) && !*config->fixed.key_file && !config->fixed.trust_network)
+        return "beyond loopback it needs a key. Make one with 'coordctl keygen' and set key_file, or set "
+               "trust_everyone_on_the_network = yes";
+    if (kind == LISTEN_VW && address->storage.ss_family != AF_INET)
+        return "Vowpal Wabbit speaks only IPv4";
+    return NULL;
+}
+
+static bool cannot_listen(enum listener_kind kind, const char *address, const char *fault)
+{
+    log_say(LOG_ERR, "cannot listen on %s (the setting '%s'): %s", address, config_listener_name(kind), fault);
+    return false;
+}
+
+/* The first of the configured addresses that the listener may have. */
+static bool choose_address(const struct config *config, enum listener_kind kind, struct address *address)
+{
+    struct address found[ADDRESS_CHOICES];
+    char why[LIMIT_MESSAGE];
+    const char *fault = why;
+    int count = address_resolve(config->fixed.listen[kind], found, why, sizeof why);
+    for (int i = 0; i < count && fault; i++) {
+        *address = found[i];
+        fault = address_fault(config, kind, address);
+    }
+    return !fault || cannot_listen(kind, config->fixed.listen[kind], fault);
+}
+
+/* Sockets from systemd take the place of the settings 'socket' and 'listen'. */
+static bool adopt_sockets(struct server *server)
+{
+    int count = sd_listen_fds(true);
+    for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++) {
+        enum listener_kind kind = sd_is_socket(fd, AF_UNIX, 0, -1) > 0 ? LISTEN_SOCKET : LISTEN_TCP;
+        struct listener *listener = &server->listeners[kind];
+        if (*listener->text || sd_is_socket(fd, AF_UNSPEC, SOCK_STREAM, 1) <= 0 || !listener_adopt(listener, fd))
+            return cannot_listen(kind, "a socket from systemd", "pass at most one Unix and one TCP listening socket");
+        const char *fault = address_fault(&server->config, kind, &listener->address);
+        if (fault)
+            return cannot_listen(kind, listener->text, fault);
+    }
+    return true;
+}
+
+static bool open_listeners(struct server *server)
+{
+    for (int kind = 0; kind < LISTENERS; kind++)
+        server->listeners[kind] = (struct listener){.net = &server->net, .protocol = &FRAMES_PROTOCOL};
+    if (!adopt_sockets(server))
+        return false;
+    for (int kind = 0; kind < LISTENERS; kind++) {
+        const char *text = server->config.fixed.listen[kind];
+        struct address address;
+        if (!*text || *server->listeners[kind].text || kind == LISTEN_VW || kind == LISTEN_HTTP)
+            continue;
+        if (!choose_address(&server->config, kind, &address))
+            return false;
+        if (!listener_bind(&server->listeners[kind], &address, server->net.tls ? 0660 : 0666))
+            return cannot_listen(kind, text, strerror(errno));
+    }
+    return true;
+}
+
+static bool open_loop(struct server *server)
+{
+    struct event_config *options = event_config_new();
+    if (options) {
+        /* The coarse clock would wake us before the core's deadlines, again and again. */
+        event_config_set_flag(options, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME);
+        server->net.base = event_base_new_with_config(options);
+        event_config_free(options);
+    }
+    bool opened = server->net.base && (server->alarm = evtimer_new(server->net.base, on_alarm, NULL));
+    for (size_t i = 0; opened && i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
+        server->signals[i] = evsignal_new(server->net.base, SIGNALS[i], on_signal, server);
+        opened = server->signals[i] && event_add(server->signals[i], NULL) == 0;
+    }
+    if (!opened)
+        log_say(LOG_ERR, "cannot set up the event loop: %s", strerror(errno));
+    return opened;
+}
+
+static void announce(struct server *server)
+{
+    char line[LIMIT_MESSAGE] = "";
+    for (int kind = 0; kind < LISTENERS; kind++)
+        text_append(line, sizeof line, " %s=%s", config_listener_name(kind),
+                    *server->listeners[kind].text ? server->listeners[kind].text : "off");
+    log_say(LOG_INFO, "ready:%s key=%s version=" COORD_VERSION, line, server->net.tls ? "yes" : "no");
+    notify(server, "READY=1");
+    uint64_t microseconds;
+    if (sd_watchdog_enabled(false, &microseconds) > 0)
+        server->watchdog_ms = (int64_t)(microseconds / 1000);
+}
+
+static bool start(struct server *server)
+{
+    if (!load(server->flags, &server->config, &server->net.tls, "") || !open_loop(server))
+        return false;
+    char why[LIMIT_MESSAGE];
+    server->store = store_open(server->flags->ephemeral ? NULL : server->config.fixed.state_dir, why, sizeof why);
+    if (!server->store) {
+        log_say(LOG_ERR, "%s", why);
+        return false;
+    }
+    address_network(server->network);
+    server->status.version = COORD_VERSION;
+    server->status.pid = getpid();
+    server->status.started_ms = daemon_now();
+    server->status.listen = server->listeners[LISTEN_TCP].text;
+    server->status.socket = server->listeners[LISTEN_SOCKET].text;
+    server->status.vw_listen = server->listeners[LISTEN_VW].text;
+    server->status.http_listen = server->listeners[LISTEN_HTTP].text;
+    if (!build_core(server) || !open_listeners(server))
+        return false;
+    announce(server);
+    return true;
+}
+
+static void stop(struct server *server)
+{
+    for (int kind = 0; kind < LISTENERS; kind++)
+        listener_close(&server->listeners[kind]);
+    net_drop(&server->net, NULL);
+    core_free(server->net.core);
+    store_close(server->store);
+    SSL_CTX_free(server->net.tls);
+    for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
+        if (server->signals[i])
+            event_free(server->signals[i]);
+    if (server->alarm)
+        event_free(server->alarm);
+    if (server->net.base)
+        event_base_free(server->net.base);
+}
+
+bool server_run(const struct flags *flags)
+{
+    struct server server = {.flags = flags, .status = WIRE__DAEMON_STATUS__INIT};
+    server.net.config = &server.config;
+    bool healthy = start(&server);
+    while (healthy && (healthy = settle(&server)) && !server.stopping) {
+        set_alarm(&server);
+        healthy = event_base_loop(server.net.base, EVLOOP_ONCE) == 0;
+    }
+    if (healthy) {
+        notify(&server, "STOPPING=1");
+        log_say(LOG_INFO, "stopping; running jobs go on");
+    }
+    stop(&server);
+    return healthy;
+}
+
+bool server_check(const struct flags *flags)
+{
+    struct config config;
+    struct address address;
+    SSL_CTX *tls;
+    bool valid = load(flags, &config, &tls, "");
+    SSL_CTX_free(tls);
+    for (int kind = 0; valid && kind < LISTENERS; kind++)
+        valid = !*config.fixed.listen[kind] || choose_address(&config, kind, &address);
+    return valid;
+}

@@ -1,0 +1,286 @@
+/* One table of opaque records, in a write-ahead log that is synced at every commit. */
+#include "daemon/store/store.h"
+
+#include "proto/limits.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <sqlite3.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Step n brings a file of version n to version n + 1. Steps are only ever added. A release that changes the meaning of
+ * a record adds one too, even an empty one, so that older releases refuse the file. */
+static const char *const MIGRATIONS[] = {
+    "CREATE TABLE records (job INTEGER NOT NULL, kind INTEGER NOT NULL, key INTEGER NOT NULL, data BLOB NOT NULL,"
+    " PRIMARY KEY (job, kind, key))",
+};
+
+enum {
+    VERSION = sizeof MIGRATIONS / sizeof *MIGRATIONS,
+    APPLICATION_ID = 0x436f6f72, /* "Coor" */
+    SELECTIONS = 8,              /* job, kind and key are each given or not */
+};
+
+#define RESTORE "restore it from a back-up, or move the directory away to start with no jobs"
+
+struct store {
+    sqlite3 *db;
+    int lock;
+    sqlite3_stmt *put, *erase[SELECTIONS];
+    bool failed;
+    char path[PATH_MAX];
+    char fault[LIMIT_MESSAGE];
+};
+
+/* Keeps the first fault since the last commit. Returns false. */
+__attribute__((format(printf, 2, 3))) static bool fail(struct store *store, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (!store->failed)
+        vsnprintf(store->fault, sizeof store->fault, format, arguments);
+    va_end(arguments);
+    store->failed = true;
+    return false;
+}
+
+static bool check(struct store *store, int result)
+{
+    int error = errno;
+    if (result == SQLITE_OK || result == SQLITE_ROW || result == SQLITE_DONE)
+        return true;
+    if (result == SQLITE_CORRUPT || result == SQLITE_NOTADB)
+        return fail(store, "the state file %s is damaged (%s); " RESTORE, store->path, sqlite3_errmsg(store->db));
+    bool system = error && (result == SQLITE_IOERR || result == SQLITE_CANTOPEN);
+    return fail(store, "cannot use the state file %s: %s%s%s", store->path, sqlite3_errmsg(store->db),
+                system ? ": " : "", system ? strerror(error) : "");
+}
+
+static bool run(struct store *store, const char *sql)
+{
+    return check(store, sqlite3_exec(store->db, sql, NULL, NULL, NULL));
+}
+
+static bool ask(struct store *store, const char *sql, int *answer)
+{
+    sqlite3_stmt *query = NULL;
+    bool done = check(store, sqlite3_prepare_v2(store->db, sql, -1, &query, NULL)) && check(store, sqlite3_step(query));
+    *answer = done ? sqlite3_column_int(query, 0) : 0;
+    sqlite3_finalize(query);
+    return done;
+}
+
+static bool migrate(struct store *store, int version)
+{
+    for (; version < VERSION; version++) {
+        char stamp[128];
+        snprintf(stamp, sizeof stamp, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", APPLICATION_ID,
+                 version + 1);
+        if (!run(store, "BEGIN") || !run(store, MIGRATIONS[version]) || !run(store, stamp))
+            return false;
+    }
+    return true;
+}
+
+/* A new file gets its name only when it is whole, so an empty state file is always a damaged one. */
+static bool create_file(struct store *store)
+{
+    char other[PATH_MAX + sizeof "-wal"];
+    snprintf(other, sizeof other, "%s-wal", store->path);
+    if (access(other, F_OK) == 0)
+        return fail(store, "the state file %s is missing, though its log is there; " RESTORE, store->path);
+    snprintf(other, sizeof other, "%s-new", store->path);
+    unlink(other);
+    bool made =
+        check(store, sqlite3_open(other, &store->db)) && run(store, "PRAGMA journal_mode = OFF") && migrate(store, 0);
+    sqlite3_close(store->db);
+    store->db = NULL;
+    if (made && (rename(other, store->path) || fsync(store->lock)))
+        return fail(store, "cannot create the state file %s: %s", store->path, strerror(errno));
+    return made;
+}
+
+/* Only reads. */
+static bool inspect(struct store *store, int *version)
+{
+    int application;
+    int sound;
+    if (!ask(store, "PRAGMA application_id", &application) || !ask(store, "PRAGMA user_version", version))
+        return false;
+    if (application != APPLICATION_ID || *version < 1)
+        return fail(store, "the state file %s is damaged, or is not coordinatord's; " RESTORE, store->path);
+    if (*version > VERSION)
+        return fail(store,
+                    "the state file %s is from a newer coordinatord (format %d; this one reads up to %d); "
+                    "run the newer release, or restore a back-up from before the upgrade",
+                    store->path, *version, VERSION);
+    if (!ask(store, "SELECT integrity_check = 'ok' FROM pragma_integrity_check(1)", &sound))
+        return false;
+    return sound || fail(store, "the state file %s is damaged; " RESTORE, store->path);
+}
+
+static bool open_file(struct store *store, const char *directory)
+{
+    if (snprintf(store->path, sizeof store->path, "%s/state.db", directory) >= PATH_MAX)
+        return fail(store, "the state directory's path is too long");
+    if ((mkdir(directory, 0700) && errno != EEXIST) ||
+        (store->lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 || access(directory, W_OK))
+        return fail(store, "cannot use the state directory %s: %s; choose another with --state-dir", directory,
+                    strerror(errno));
+    if (flock(store->lock, LOCK_EX | LOCK_NB))
+        return fail(store, "cannot lock the state directory %s: %s", directory,
+                    errno == EWOULDBLOCK ? "it is in use by another coordinatord" : strerror(errno));
+    if (access(store->path, F_OK) && errno == ENOENT && !create_file(store))
+        return false;
+    if (!check(store, sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL)))
+        return false;
+    /* Closing must not write to a file that we have refused. */
+    sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    int version;
+    if (!run(store, "PRAGMA locking_mode = EXCLUSIVE") || !inspect(store, &version))
+        return false;
+    sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    /* Temporary files would need descriptors, which clients may have used up. */
+    return run(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"
+                      "PRAGMA journal_size_limit = 8388608") &&
+           migrate(store, version);
+}
+
+struct store *store_open(const char *directory, char *why, size_t why_size)
+{
+    struct store *store = malloc(sizeof *store);
+    if (!store) {
+        snprintf(why, why_size, "out of memory");
+        return NULL;
+    }
+    *store = (struct store){.lock = -1, .path = ":memory:"};
+    bool opened = directory ? open_file(store, directory)
+                            : check(store, sqlite3_open(store->path, &store->db)) && migrate(store, 0);
+    const char *put = "INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET data = excluded.data";
+    if (opened && check(store, sqlite3_prepare_v2(store->db, put, -1, &store->put, NULL)))
+        return store;
+    snprintf(why, why_size, "%s", store->fault);
+    store_close(store);
+    return NULL;
+}
+
+void store_close(struct store *store)
+{
+    if (!store)
+        return;
+    sqlite3_finalize(store->put);
+    for (int i = 0; i < SELECTIONS; i++)
+        sqlite3_finalize(store->erase[i]);
+    sqlite3_close(store->db);
+    if (store->lock >= 0)
+        close(store->lock);
+    free(store);
+}
+
+/* SQLite's integers are signed. With the top bit flipped, keys keep their order. */
+static uint64_t flip(uint64_t key)
+{
+    return key ^ UINT64_C(1) << 63;
+}
+
+/* A selection has a bit for each of job, kind and key that is given. Each gets its own statement, to use the index. */
+static int selection(uint64_t job, uint32_t kind, uint64_t key)
+{
+    return (job != CORE_ALL) | (kind != CORE_ANY) << 1 | (key != CORE_ALL) << 2;
+}
+
+static bool prepare(struct store *store, const char *verb, int given, const char *order, sqlite3_stmt **statement)
+{
+    char sql[256];
+    snprintf(sql, sizeof sql, "%s FROM records WHERE 1%s%s%s %s", verb, given & 1 ? " AND job = ?1" : "",
+             given & 2 ? " AND kind = ?2" : "", given & 4 ? " AND key = ?3" : "", order);
+    return *statement || check(store, sqlite3_prepare_v2(store->db, sql, -1, statement, NULL));
+}
+
+/* Binding a parameter that the statement lacks does nothing. */
+static void bind_place(sqlite3_stmt *statement, uint64_t job, uint32_t kind, uint64_t key)
+{
+    sqlite3_bind_int64(statement, 1, (int64_t)job);
+    sqlite3_bind_int64(statement, 2, kind);
+    sqlite3_bind_int64(statement, 3, (int64_t)flip(key));
+}
+
+static void change(struct store *store, sqlite3_stmt *statement)
+{
+    if (!store->failed && (!sqlite3_get_autocommit(store->db) || run(store, "BEGIN")))
+        check(store, sqlite3_step(statement));
+    sqlite3_reset(statement);
+}
+
+void store_put(void *context, const struct core_record *record)
+{
+    struct store *store = context;
+    bind_place(store->put, record->job, record->kind, record->key);
+    const void *data = record->size ? (const void *)record->data : ""; /* a null pointer would mean NULL */
+    check(store, sqlite3_bind_blob64(store->put, 4, data, record->size, SQLITE_STATIC));
+    change(store, store->put);
+}
+
+void store_erase(void *context, uint64_t job, uint32_t kind, uint64_t key)
+{
+    struct store *store = context;
+    int given = selection(job, kind, key);
+    if (!prepare(store, "DELETE", given, "", &store->erase[given]))
+        return;
+    bind_place(store->erase[given], job, kind, key);
+    change(store, store->erase[given]);
+}
+
+bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit, void *argument)
+{
+    struct store *store = context;
+    sqlite3_stmt *query = NULL; /* not kept, so that a visitor may load too */
+    if (!prepare(store, "SELECT job, kind, key, data", selection(job, kind, CORE_ALL), "ORDER BY job, kind, key",
+                 &query))
+        return false;
+    bind_place(query, job, kind, CORE_ALL);
+    int result;
+    while ((result = sqlite3_step(query)) == SQLITE_ROW) {
+        struct core_record record = {
+            .job = sqlite3_column_int64(query, 0),
+            .kind = sqlite3_column_int64(query, 1),
+            .key = flip(sqlite3_column_int64(query, 2)),
+            .data = sqlite3_column_blob(query, 3),
+        };
+        record.size = sqlite3_column_bytes(query, 3);
+        if (visit(argument, &record))
+            continue;
+        if (!store->failed)
+            snprintf(store->fault, sizeof store->fault,
+                     "the state file %.1024s is damaged (a record of job %" PRIu64 "); " RESTORE, store->path,
+                     record.job);
+        break;
+    }
+    bool whole = check(store, result) && result == SQLITE_DONE;
+    sqlite3_finalize(query);
+    return whole;
+}
+
+bool store_commit(struct store *store)
+{
+    if (!store->failed && (sqlite3_get_autocommit(store->db) || run(store, "COMMIT")))
+        return true;
+    sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL); /* fails where SQLite has already rolled back */
+    /* On a full disk, emptying the log lets the next transaction use its room. */
+    sqlite3_wal_checkpoint(store->db, NULL);
+    store->failed = false;
+    return false;
+}
+
+const char *store_fault(const struct store *store)
+{
+    return *store->fault ? store->fault : "the state is damaged; " RESTORE;
+}

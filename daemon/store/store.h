@@ -1,0 +1,27 @@
+/* The core's records in SQLite. Changes gather in one transaction until store_commit. */
+#ifndef DAEMON_STORE_STORE_H
+#define DAEMON_STORE_STORE_H
+
+#include "daemon/core/core.h"
+
+struct store;
+
+/* Opens the state in `directory`, or in memory if that is NULL, and keeps other daemons out of it. A file that is
+ * damaged, foreign or from a newer release is left as it is: the result is then NULL, and `why` says so. */
+struct store *store_open(const char *directory, char *why, size_t why_size);
+
+/* Drops what was not committed. Accepts NULL. */
+void store_close(struct store *store);
+
+/* For core_io, with the store as context. A failure is kept for store_commit to report. */
+void store_put(void *context, const struct core_record *record);
+void store_erase(void *context, uint64_t job, uint32_t kind, uint64_t key);
+bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit, void *argument);
+
+/* True once every change since the last commit is on disk. Otherwise they are all undone. Free if there are none. */
+bool store_commit(struct store *store);
+
+/* Why the last store_commit or store_load failed. */
+const char *store_fault(const struct store *store);
+
+#endif
