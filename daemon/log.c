@@ -1,6 +1,6 @@
 #include "daemon/log.h"
 
-#include "daemon/clock.h"
+#include "daemon/system.h"
 #include "proto/limits.h"
 #include "proto/text.h"
 
@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -17,7 +18,9 @@
 #include <systemd/sd-journal.h>
 
 enum {
-    SELDOM_MS = 10000,
+    REPEAT_MS = 10000,
+    LINE_COST_MS = 1000,
+    BURST = 30,                    /* shows a misconfigured job, yet cannot fill a pipe that nobody reads */
     LINE_SIZE = 2 * LIMIT_MESSAGE, /* a cause, and words around it */
 };
 
@@ -73,29 +76,37 @@ void log_job(void *context, int priority, uint64_t job, const char *name, int ra
     fprintf(stderr, "%s coordinatord: %s%s\n", when, level, line);
 }
 
-static void say(int priority, const char *format, va_list arguments)
+static bool is_within(struct log_limit *limit, const char *text)
+{
+    core_time now = daemon_now();
+    uint64_t hash = text_hash(TEXT_HASH_START, text, strlen(text));
+    if ((hash == limit->last_hash && now < limit->last + REPEAT_MS) || limit->paid_until > now + BURST * LINE_COST_MS)
+        return false;
+    *limit = (struct log_limit){MAX(limit->paid_until, now) + LINE_COST_MS, now, hash};
+    return true;
+}
+
+static void say(struct log_limit *limit, int priority, const char *format, va_list arguments)
 {
     char text[LINE_SIZE];
     char printable[LINE_SIZE];
     vsnprintf(text, sizeof text, format, arguments);
-    log_job(NULL, priority, 0, "", -1, text_printable(printable, sizeof printable, text, strlen(text)));
+    if (!limit || is_within(limit, text))
+        log_job(NULL, priority, 0, "", -1, text_printable(printable, sizeof printable, text, strlen(text)));
 }
 
 void log_say(int priority, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    say(priority, format, arguments);
+    say(NULL, priority, format, arguments);
     va_end(arguments);
 }
 
-void log_seldom(core_time *next, int priority, const char *format, ...)
+void log_seldom(struct log_limit *limit, int priority, const char *format, ...)
 {
-    if (daemon_now() < *next)
-        return;
-    *next = daemon_now() + SELDOM_MS;
     va_list arguments;
     va_start(arguments, format);
-    say(priority, format, arguments);
+    say(limit, priority, format, arguments);
     va_end(arguments);
 }

@@ -15,7 +15,12 @@ void log_job(void *context, int priority, uint64_t job, const char *name, int ra
 /* These make their text printable. */
 void log_say(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* For what can happen without end: at most one line in ten seconds for each *next, which starts as 0. */
-void log_seldom(core_time *next, int priority, const char *format, ...) __attribute__((format(printf, 3, 4)));
+/* For what can happen without end: drops a line that repeats the last within ten seconds and, after a burst, all but
+ * one line a second. The limit starts zeroed. */
+struct log_limit {
+    core_time paid_until, last;
+    uint64_t last_hash;
+};
+void log_seldom(struct log_limit *limit, int priority, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 #endif

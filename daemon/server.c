@@ -2,11 +2,12 @@
  * So one sync serves any number of requests, and nothing is acknowledged before it is on disk. */
 #include "daemon/server.h"
 
-#include "daemon/clock.h"
 #include "daemon/log.h"
 #include "daemon/net/frames.h"
 #include "daemon/net/listener.h"
 #include "daemon/store/store.h"
+#include "daemon/system.h"
+#include "daemon/vw/vw.h"
 #include "proto/limits.h"
 #include "proto/text.h"
 #include "proto/tls.h"
@@ -16,7 +17,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/random.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -40,7 +40,8 @@ struct server {
     struct event *alarm, *signals[sizeof SIGNALS / sizeof *SIGNALS];
     core_time deadline;   /* the core's next */
     core_time rest_until; /* before then the core is neither rebuilt nor told the time; 0 once that is over */
-    core_time next_watchdog, next_complaint;
+    core_time next_watchdog;
+    struct log_limit complaints;
     int64_t watchdog_ms;
     bool stopping;
 };
@@ -50,17 +51,6 @@ static void notify(const struct server *server, const char *state)
 {
     if (!server->flags->ephemeral)
         sd_notify(0, state);
-}
-
-static void fill_random(void *context, void *bytes, size_t size)
-{
-    (void)context;
-    for (size_t at = 0; at < size;) {
-        ssize_t count = getrandom((char *)bytes + at, size - at, 0);
-        if (count < 0 && errno != EINTR)
-            abort();
-        at += MAX(count, 0);
-    }
 }
 
 static struct core_settings settings_of(const struct server *server)
@@ -79,7 +69,7 @@ static struct core_settings settings_of(const struct server *server)
 static bool build_core(struct server *server)
 {
     struct core_settings settings = settings_of(server);
-    struct core_io io = {server->store, store_put, store_erase, store_load, log_job, fill_random};
+    struct core_io io = {server->store, store_put, store_erase, store_load, log_job, daemon_random};
     server->net.core = core_new(&settings, &io, daemon_now());
     server->deadline = CORE_NEVER;
     if (!server->net.core)
@@ -94,7 +84,7 @@ static void discard_core(struct server *server)
     char why[LIMIT_MESSAGE];
     snprintf(text, sizeof text, "the daemon cannot store its state: %s", store_fault(server->store));
     text_printable(why, sizeof why, text, strlen(text));
-    log_seldom(&server->next_complaint, LOG_ERR, "%s; it refuses changes until it can", why);
+    log_seldom(&server->complaints, LOG_ERR, "%s; it refuses changes until it can", why);
     net_drop(&server->net, why);
     core_free(server->net.core);
     server->net.core = NULL;
@@ -245,13 +235,14 @@ static bool adopt_sockets(struct server *server)
 static bool open_listeners(struct server *server)
 {
     for (int kind = 0; kind < LISTENERS; kind++)
-        server->listeners[kind] = (struct listener){.net = &server->net, .protocol = &FRAMES_PROTOCOL};
+        server->listeners[kind] =
+            (struct listener){.net = &server->net, .protocol = kind == LISTEN_VW ? &VW_PROTOCOL : &FRAMES_PROTOCOL};
     if (!adopt_sockets(server))
         return false;
     for (int kind = 0; kind < LISTENERS; kind++) {
         const char *text = server->config.fixed.listen[kind];
         struct address address;
-        if (!*text || *server->listeners[kind].text || kind == LISTEN_VW || kind == LISTEN_HTTP)
+        if (!*text || *server->listeners[kind].text || kind == LISTEN_HTTP)
             continue;
         if (!choose_address(&server->config, kind, &address))
             return false;

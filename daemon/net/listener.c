@@ -1,7 +1,7 @@
 #include "daemon/net/listener.h"
 
-#include "daemon/clock.h"
 #include "daemon/log.h"
+#include "daemon/system.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -26,7 +26,7 @@ static void on_shortage(struct listener *listener, int error)
 {
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
-    log_seldom(&listener->next_complaint, LOG_ERR,
+    log_seldom(&listener->complaints, LOG_ERR,
                "cannot accept connections on %s: %s; new clients wait. The limit on descriptors is %ju (LimitNOFILE)",
                listener->text, strerror(error), (uintmax_t)files.rlim_cur);
     if (!net_evict(listener->net))

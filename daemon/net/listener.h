@@ -13,7 +13,7 @@ struct listener {
     int fd;
     bool owns_path;
     struct event *readable, *resume;
-    core_time next_complaint;
+    struct log_limit complaints;
 };
 
 /* The caller zeroes a listener and fills in its first two fields. Then it either binds it, or gives it a socket that is

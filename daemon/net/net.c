@@ -2,8 +2,8 @@
  * on disk, and `out` until the peer takes them. An idle connection's buffers are empty and hold no memory. */
 #include "daemon/net/net.h"
 
-#include "daemon/clock.h"
 #include "daemon/log.h"
+#include "daemon/system.h"
 #include "proto/limits.h"
 
 #include <errno.h>
@@ -87,7 +87,7 @@ void conn_turn_away(struct conn *conn, const char *why)
 {
     char peer[ADDRESS_TEXT];
     conn->net->turned_away++;
-    log_seldom(&conn->net->next_complaint, LOG_WARNING, "turned away %s: %s",
+    log_seldom(&conn->net->complaints, LOG_WARNING, "turned away %s: %s",
                *address_format(&conn->peer, true, peer) ? peer : "a local client", why);
     conn_finish(conn);
 }
@@ -198,7 +198,9 @@ static void on_deadline(evutil_socket_t fd, short what, void *argument)
     (void)fd, (void)what;
     struct conn *conn = argument;
     conn->broken = true;
-    if (conn->greeted)
+    if (conn->protocol->overdue && !conn->closing)
+        conn->protocol->overdue(conn);
+    if (conn->greeted && !conn->closing)
         conn_turn_away(conn, backlog(conn) ? "it does not read its replies" : "it stopped in the middle of a message");
     else
         conn_finish(conn);

@@ -7,6 +7,7 @@
 
 #include "daemon/config.h"
 #include "daemon/core/core.h"
+#include "daemon/log.h"
 #include "proto/address.h"
 
 #include <event2/buffer.h>
@@ -24,6 +25,7 @@ struct protocol {
     core_sender *reply;
     /* The rest may be NULL. `retract` sends bad news in place of `held`, which is never sent. */
     void (*retract)(struct conn *conn, struct evbuffer *held, const char *why);
+    void (*overdue)(struct conn *conn); /* just before it is closed for missing its deadline */
     void (*closed)(struct conn *conn);
 };
 
@@ -36,7 +38,7 @@ struct net {
     struct conn *due;                 /* those that net_flush must look at */
     struct meeting *meetings;         /* Vowpal Wabbit's */
     uint64_t connections, turned_away;
-    core_time next_complaint;
+    struct log_limit complaints;
 };
 
 struct conn {
@@ -48,8 +50,9 @@ struct conn {
     struct evbuffer *in;
     bool greeted;  /* the core has accepted a request */
     bool expected; /* set by the protocol while the peer owes it a message */
+    bool closing;  /* since conn_finish */
     /* The rest is private. */
-    bool started, paused, closing, broken, is_due;
+    bool started, paused, broken, is_due;
     core_time opened;
     struct core_client *client;
     struct evbuffer *held, *out;

@@ -1,5 +1,8 @@
-#include "daemon/clock.h"
+#include "daemon/system.h"
 
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/random.h>
 #include <time.h>
 
 static int64_t read_ms(clockid_t clock)
@@ -21,4 +24,16 @@ void daemon_timer(struct event *timer, int64_t ms)
 {
     ms = ms < 0 ? 0 : ms;
     event_add(timer, &(struct timeval){ms / 1000, ms % 1000 * 1000});
+}
+
+void daemon_random(void *context, void *bytes, size_t size)
+{
+    (void)context;
+    for (size_t at = 0; at < size;) {
+        ssize_t count = getrandom((char *)bytes + at, size - at, 0);
+        if (count > 0)
+            at += count;
+        else if (errno != EINTR)
+            abort();
+    }
 }

@@ -1,0 +1,289 @@
+/* Each node is a client of the core, which admits it and builds the tree. Integers are in the host's byte order;
+ * addresses and ports are in the network's.
+ *
+ *     node    unique id (8 bytes), total (8), node number (8)
+ *     daemon  1 if accepted, else 0 (4)
+ *     daemon  how many children it has (2), once all nodes have joined
+ *     node    the port on which it awaits them (2)
+ *     daemon  its parent's address (4) and port (2), once all ports are in
+ *
+ * The ports never reach the core: they matter only for the moment of the meeting, which a restart cannot resume. */
+#include "daemon/vw/vw.h"
+
+#include "daemon/system.h"
+#include "proto/codes.h"
+#include "proto/limits.h"
+
+#include <inttypes.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+enum phase {
+    INTRODUCING,
+    JOINING,
+    WAITING, /* for the other nodes */
+    PLACED,  /* it owes its port */
+    READY,
+    DONE
+};
+
+struct introduction {
+    uint64_t unique_id, total, number;
+};
+
+struct node {
+    struct conn conn;
+    enum phase phase;
+    struct meeting *meeting;
+    uint32_t rank;
+    int parent; /* its rank, or -1 */
+    in_port_t port;
+};
+
+/* The nodes of a job that has its tree, while they exchange ports. */
+struct meeting {
+    uint64_t job;
+    uint32_t size, present, ready;
+    struct meeting *prev, *next;
+    struct node *nodes[]; /* by rank */
+};
+
+static struct in_addr ipv4_of(const struct sockaddr_storage *storage)
+{
+    struct sockaddr_in address;
+    memcpy(&address, storage, sizeof address);
+    return address.sin_addr;
+}
+
+static void send_verdict(struct node *node, uint32_t accepted)
+{
+    conn_send(&node->conn, &accepted, sizeof accepted);
+}
+
+static bool is_allowed(const struct conn *conn)
+{
+    const struct networks *allowed = &conn->net->config->vw_allow;
+    for (int i = 0; i < allowed->count; i++)
+        if ((ipv4_of(&conn->peer.storage).s_addr & allowed->list[i].mask) == allowed->list[i].address)
+            return true;
+    return !allowed->count;
+}
+
+/* What is wrong that the core cannot be asked about; NULL if nothing. It checks the rest, and shows it in status. */
+static const char *introduction_fault(const struct conn *conn, const struct introduction *said)
+{
+    if (!is_allowed(conn))
+        return "its address is not in vw_allow";
+    if (!said->total || said->total > UINT32_MAX)
+        return "--total must be from 1 to the limit of 65536";
+    return said->number > INT32_MAX ? "--node must be below --total" : NULL;
+}
+
+static void join(struct node *node, const struct introduction *said)
+{
+    char name[sizeof "18446744073709551615"];
+    char host[ADDRESS_TEXT];
+    uint8_t token[TOKEN_SIZE];
+    snprintf(name, sizeof name, "%" PRIu64, said->unique_id);
+    address_format(&node->conn.peer, false, host);
+    daemon_random(NULL, token, sizeof token);
+
+    Wire__JobRef job = WIRE__JOB_REF__INIT;
+    job.name = name;
+    Wire__Identity identity = WIRE__IDENTITY__INIT;
+    identity.token = (ProtobufCBinaryData){sizeof token, token};
+    identity.host = host;
+    Wire__Endpoint endpoint = WIRE__ENDPOINT__INIT;
+    endpoint.address = host;
+    Wire__Join body = WIRE__JOIN__INIT;
+    body.job = &job;
+    body.identity = &identity;
+    body.endpoint = &endpoint;
+    body.rank = (int32_t)said->number;
+    body.size = (uint32_t)said->total;
+    body.timeout_ms = node->conn.net->config->vw_join_ms;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.id = 1;
+    request.body_case = WIRE__REQUEST__BODY_JOIN;
+    request.join = &body;
+    node->phase = JOINING;
+    conn_request(&node->conn, &request);
+}
+
+static void introduce(struct node *node, const struct introduction *said)
+{
+    const char *fault = introduction_fault(&node->conn, said);
+    if (!fault) {
+        join(node, said);
+        return;
+    }
+    char why[LIMIT_MESSAGE];
+    snprintf(why, sizeof why, "Vowpal Wabbit's --unique_id %" PRIu64 " --total %" PRIu64 " --node %" PRIu64 ": %s",
+             said->unique_id, said->total, said->number, fault);
+    send_verdict(node, 0);
+    conn_turn_away(&node->conn, why);
+}
+
+static void leave(struct node *node, Wire__Cause *cause)
+{
+    Wire__Leave body = WIRE__LEAVE__INIT;
+    body.cause = cause;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_LEAVE;
+    request.leave = &body;
+    conn_request(&node->conn, &request);
+    conn_finish(&node->conn);
+}
+
+static void send_parent(struct node *node, const struct node *parent)
+{
+    struct in_addr address = {INADDR_NONE};
+    in_port_t port = UINT16_MAX;
+    if (parent) {
+        address = ipv4_of(&parent->conn.peer.storage);
+        port = parent->port;
+    }
+    /* A parent that came by loopback is on our host and listens on all addresses, so the child can find it where it
+     * found us. */
+    struct sockaddr_storage ours;
+    if (parent && address_is_local(&parent->conn.peer) && !address_is_local(&node->conn.peer) &&
+        getsockname(node->conn.fd, (struct sockaddr *)&ours, &(socklen_t){sizeof ours}) == 0)
+        address = ipv4_of(&ours);
+    conn_send(&node->conn, &address, sizeof address);
+    conn_send(&node->conn, &port, sizeof port);
+}
+
+static void release(struct meeting *meeting)
+{
+    for (uint32_t rank = 0; rank < meeting->size; rank++) {
+        const struct node *node = meeting->nodes[rank];
+        if (!node || node->phase != READY || node->conn.closing)
+            return; /* the job has failed, and the core is telling the others */
+    }
+    for (uint32_t rank = 0; rank < meeting->size; rank++) {
+        struct node *node = meeting->nodes[rank];
+        send_parent(node, node->parent < 0 ? NULL : meeting->nodes[node->parent]);
+        node->phase = DONE;
+    }
+    for (uint32_t rank = 0; rank < meeting->size; rank++)
+        leave(meeting->nodes[rank], NULL);
+}
+
+static bool take(struct conn *conn, void *field, size_t size)
+{
+    return evbuffer_get_length(conn->in) >= size && evbuffer_remove(conn->in, field, size) > 0;
+}
+
+static bool step(struct conn *conn)
+{
+    struct node *node = (struct node *)conn;
+    struct introduction said;
+    if (node->phase == INTRODUCING && take(conn, &said, sizeof said)) {
+        introduce(node, &said);
+        return true;
+    }
+    if (node->phase == PLACED && take(conn, &node->port, sizeof node->port)) {
+        node->phase = READY;
+        conn->expected = false;
+        if (++node->meeting->ready == node->meeting->size)
+            release(node->meeting);
+        return true;
+    }
+    if (node->phase == DONE)
+        conn_finish(conn);
+    else if (node->phase != INTRODUCING && evbuffer_get_length(conn->in) > sizeof node->port)
+        conn_turn_away(conn, "it sent more than Vowpal Wabbit's protocol has room for");
+    return false;
+}
+
+/* NULL if memory ran out. The core places a job's nodes one after another, so the search ends at the first entry. */
+static struct meeting *find_meeting(struct net *net, uint64_t job, uint32_t size)
+{
+    struct meeting *meeting;
+    DL_SEARCH_SCALAR(net->meetings, meeting, job, job);
+    if (!meeting && (meeting = calloc(1, sizeof *meeting + size * sizeof *meeting->nodes))) {
+        meeting->job = job;
+        meeting->size = size;
+        DL_PREPEND(net->meetings, meeting);
+    }
+    return meeting;
+}
+
+static void place(struct node *node, uint64_t job, const Wire__Placement *placement)
+{
+    node->meeting = find_meeting(node->conn.net, job, placement->size);
+    node->phase = node->meeting ? PLACED : DONE;
+    if (!node->meeting)
+        return;
+    node->rank = placement->rank;
+    node->meeting->nodes[node->rank] = node;
+    node->meeting->present++;
+    node->parent = -1;
+    uint16_t children = 0;
+    for (size_t i = 0; i < placement->n_peers; i++) {
+        const Wire__Peer *peer = placement->peers[i];
+        children += peer->role == WIRE__PEER__ROLE__CHILD;
+        if (peer->role == WIRE__PEER__ROLE__PARENT)
+            node->parent = (int)peer->rank;
+    }
+    conn_send(&node->conn, &children, sizeof children);
+    node->conn.expected = true;
+}
+
+static void hear(void *connection, const Wire__Reply *reply)
+{
+    struct node *node = connection;
+    const Wire__Standing *standing = reply->body_case == WIRE__REPLY__BODY_STANDING ? reply->standing : NULL;
+    bool failed = reply->error || (standing && standing->cause);
+    if (node->phase == JOINING) {
+        send_verdict(node, !failed);
+        node->phase = WAITING;
+    }
+    if (failed)
+        node->phase = DONE; /* the protocol has no word for it: the node sees its connection close */
+    else if (node->phase == WAITING && standing && standing->placement)
+        place(node, standing->job, standing->placement);
+    if (node->phase == DONE || evbuffer_get_length(node->conn.in))
+        conn_wake(&node->conn);
+}
+
+static void overdue(struct conn *conn)
+{
+    struct node *node = (struct node *)conn;
+    if (node->phase != PLACED)
+        return;
+    char host[ADDRESS_TEXT];
+    char message[LIMIT_MESSAGE];
+    snprintf(message, sizeof message, "rank %" PRIu32 " on %s did not send its port within %g s (dead_after)",
+             node->rank, address_format(&conn->peer, false, host), (double)conn->net->config->dead_ms / 1000);
+    Wire__Cause cause = WIRE__CAUSE__INIT;
+    cause.code = CODE_TIMEOUT;
+    cause.message = message;
+    cause.rank = (int32_t)node->rank;
+    leave(node, &cause);
+}
+
+static void closed(struct conn *conn)
+{
+    struct node *node = (struct node *)conn;
+    struct meeting *meeting = node->meeting;
+    if (!meeting)
+        return;
+    meeting->nodes[node->rank] = NULL;
+    if (--meeting->present)
+        return;
+    DL_DELETE(conn->net->meetings, meeting);
+    free(meeting);
+}
+
+const struct protocol VW_PROTOCOL = {
+    .kind = CORE_VW,
+    .size = sizeof(struct node),
+    .step = step,
+    .reply = hear,
+    .overdue = overdue,
+    .closed = closed,
+};
