@@ -76,6 +76,9 @@ int team_local_link(const struct team *team, int local_rank);
  * Waits for no peer's call. Accepts NULL. */
 void team_close(struct team *team, bool goodbye);
 
+/* Says how an allreduce of `bytes` would travel, as in "shared memory (sliced) + tcp (ring)". Returns `out`. */
+char *team_route(const struct team *team, size_t bytes, char *out, size_t size);
+
 /* 0 for an unknown type. */
 size_t team_type_size(coord_type type);
 

@@ -55,6 +55,13 @@ coord_status link_connect(struct link_listener *listener, const struct link_self
 /* Whether this process may make the memory that a node shares. */
 bool link_can_share(void);
 
+/* Makes zeroed memory that can be passed to other processes. Its pages are reserved and its size is sealed, so no
+ * access to it can raise SIGBUS. The caller closes *fd. */
+coord_status link_memory_new(size_t size, int *fd);
+
+/* Maps such memory for reading and writing, after checking its seal and size. The caller unmaps it. */
+coord_status link_memory_map(int fd, size_t size, void **memory);
+
 /* Pass a descriptor over a local link. They fail as link_connect does. */
 coord_status link_send_fd(int link, int fd, struct alarm *alarm, int64_t deadline);
 coord_status link_receive_fd(int link, int *fd, struct alarm *alarm, int64_t deadline);

@@ -1,0 +1,166 @@
+/* Data passes through the boxes in chunks, one step for each, so memory is bounded and stays in the cache. */
+#include "client/collective/local.h"
+
+#include <sys/param.h>
+
+enum {
+    CACHE_LINE = 64,
+    WHOLE_UP_TO = 32 << 10 /* of all the other ranks' inputs together: reading that much costs as much as a step */
+};
+
+size_t largest_block(const size_t *cuts, int count)
+{
+    size_t largest = 0;
+    for (int i = 0; i < count; i++)
+        largest = MAX(largest, cuts[i + 1] - cuts[i]);
+    return largest;
+}
+
+/* Unlike memcpy, it lets an empty part start past its buffer's end. */
+static void copy(char *to, size_t to_offset, const char *from, size_t from_offset, size_t bytes)
+{
+    if (bytes > 0)
+        memcpy(to + to_offset, from + from_offset, bytes);
+}
+
+static coord_status end_step(struct node *node, bool last, enum audience audience)
+{
+    return last && audience == FOR_LEADER ? node_arrive(node) : node_sync(node);
+}
+
+static bool listens(const struct node *node, enum audience audience)
+{
+    return audience == FOR_ALL || node->rank == 0;
+}
+
+/* Folds the part at `offset` of the other ranks' boxes with our own bytes, which need not pass through a box. */
+static void fold(struct node *node, uint64_t step, size_t filled, size_t offset, const char *own, char *out,
+                 size_t bytes)
+{
+    for (int rank = 0; rank < node->size; rank++)
+        node->inputs[rank] = rank == node->rank ? own : node_box(node, rank, step, filled) + offset;
+    reduce(&node->operation->reduction, out, node->inputs, node->size, bytes);
+}
+
+static coord_status reduce_whole(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
+{
+    uint64_t step = node->step + 1;
+    if (audience == FOR_ALL || node->rank != 0)
+        copy(node_box(node, node->rank, step, bytes), 0, in, 0, bytes);
+    coord_status status = end_step(node, true, audience);
+    if (status == COORD_OK && listens(node, audience))
+        fold(node, step, bytes, 0, in, out, bytes);
+    return status;
+}
+
+/* Each rank reduces one slice of every chunk. In one step its box holds its input to the others' slices of this chunk
+ * and, in the gap that its own slice leaves, its result for the chunk before. */
+static coord_status reduce_sliced(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
+{
+    size_t unit = node->operation->reduction.unit, grain = CACHE_LINE % unit ? unit : CACHE_LINE, full = node->box_size;
+    size_t width = MAX(MIN(howmany(bytes, node->size * grain), full / node->size / grain), 1) * grain;
+    int slices = (int)MIN((size_t)node->size, full / width), me = node->rank;
+    size_t chunk = slices * width, mine = me * width;
+    coord_status status = COORD_OK;
+    for (size_t at = 0; at < bytes + chunk && status == COORD_OK; at += chunk) {
+        uint64_t step = node->step + 1;
+        char *box = node_box(node, me, step, full);
+        size_t before = at - chunk, reduced = at > 0 && me < slices ? window_part(bytes, before + mine, width) : 0;
+        if (reduced > 0)
+            fold(node, step - 1, full, mine, in + before + mine, box + mine, reduced);
+        if (listens(node, audience))
+            copy(out, before + mine, box, mine, reduced);
+        for (int i = 0; i < slices; i++)
+            if (i != me)
+                copy(box, i * width, in, at + i * width, window_part(bytes, at + i * width, width));
+        status = end_step(node, at >= bytes, audience);
+        for (int i = 0; i < slices && at > 0 && status == COORD_OK && listens(node, audience); i++)
+            if (i != me)
+                copy(out, before + i * width, node_box(node, i, step, full), i * width,
+                     window_part(bytes, before + i * width, width));
+    }
+    return status;
+}
+
+bool local_is_sliced(const struct node *node, size_t bytes)
+{
+    return bytes > node->box_size || bytes * (node->size - 1) > WHOLE_UP_TO;
+}
+
+coord_status local_reduce(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
+{
+    return (local_is_sliced(node, bytes) ? reduce_sliced : reduce_whole)(node, in, out, bytes, audience);
+}
+
+coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, enum audience audience)
+{
+    size_t largest = largest_block(cuts, node->size), width = node->box_size, at = 0;
+    coord_status status;
+    do {
+        uint64_t step = node->step + 1;
+        int me = node->rank;
+        size_t part = window_part(cuts[me + 1] - cuts[me], at, width);
+        if (audience == FOR_ALL || me != 0)
+            copy(node_box(node, me, step, part), 0, buffer, cuts[me] + at, part);
+        status = end_step(node, at + width >= largest, audience);
+        for (int rank = 0; rank < node->size && status == COORD_OK && listens(node, audience); rank++) {
+            part = rank == me ? 0 : window_part(cuts[rank + 1] - cuts[rank], at, width);
+            copy(buffer, cuts[rank] + at, node_box(node, rank, step, part), 0, part);
+        }
+        at += width;
+    } while (at < largest && status == COORD_OK);
+    return status;
+}
+
+coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int root)
+{
+    size_t width = node->box_size, at = 0;
+    coord_status status;
+    do {
+        size_t part = window_part(bytes, at, width);
+        char *box = node_box(node, root, node->step + 1, part);
+        if (node->rank == root)
+            copy(box, 0, buffer, at, part);
+        status = node_sync(node);
+        if (node->rank != root && status == COORD_OK)
+            copy(buffer, at, box, 0, part);
+        at += width;
+    } while (at < bytes && status == COORD_OK);
+    return status;
+}
+
+coord_status local_release(struct node *node, char *buffer, size_t bytes)
+{
+    size_t first = MIN(bytes, node->box_size);
+    char *box = node_box(node, 0, node->step + 1, first);
+    if (node->rank == 0)
+        copy(box, 0, buffer, 0, first);
+    coord_status status = node_release(node);
+    if (node->rank != 0 && status == COORD_OK)
+        copy(buffer, 0, box, 0, first);
+    if (first < bytes && status == COORD_OK)
+        status = local_broadcast(node, buffer + first, bytes - first, 0);
+    return status;
+}
+
+/* Each step takes the same window of every block. In place, a result then lands only on input that is used up. */
+coord_status local_reduce_scatter(struct node *node, const char *in, char *out, const size_t *cuts)
+{
+    size_t unit = node->operation->reduction.unit, largest = largest_block(cuts, node->size), at = 0;
+    size_t width = MIN(largest, node->box_size / node->size / unit * unit), filled = width * node->size;
+    int me = node->rank;
+    coord_status status;
+    do {
+        uint64_t step = node->step + 1;
+        char *box = node_box(node, me, step, filled);
+        for (int rank = 0; rank < node->size; rank++)
+            if (rank != me)
+                copy(box, rank * width, in, cuts[rank] + at, window_part(cuts[rank + 1] - cuts[rank], at, width));
+        status = node_sync(node);
+        size_t part = window_part(cuts[me + 1] - cuts[me], at, width);
+        if (part > 0 && status == COORD_OK)
+            fold(node, step, filled, me * width, in + cuts[me] + at, out + at, part);
+        at += width;
+    } while (at < largest && status == COORD_OK);
+    return status;
+}

@@ -1,0 +1,37 @@
+/* The algorithms within a node of two ranks or more. Reductions fold the ranks' inputs in rank order.
+ *
+ * `cuts` says where each local rank's block starts in a buffer, and where the last one ends. */
+#ifndef CLIENT_COLLECTIVE_LOCAL_H
+#define CLIENT_COLLECTIVE_LOCAL_H
+
+#include "client/collective/node.h"
+
+/* Who gets a result. With FOR_LEADER the last step is left between node_arrive and node_release: the leader goes on
+ * among the nodes, and then all call local_release. */
+enum audience {
+    FOR_ALL,
+    FOR_LEADER
+};
+
+/* Whether a reduction of this size is shared out in slices, rather than done whole by each rank that wants it. */
+bool local_is_sliced(const struct node *node, size_t bytes);
+
+coord_status local_reduce(struct node *node, const char *in, char *out, size_t bytes, enum audience audience);
+coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, enum audience audience);
+coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int root);
+
+/* Broadcasts from the leader, finishing the step that FOR_LEADER left. */
+coord_status local_release(struct node *node, char *buffer, size_t bytes);
+
+/* A box must have room for one unit of each rank's block. */
+coord_status local_reduce_scatter(struct node *node, const char *in, char *out, const size_t *cuts);
+
+/* How much of a block of `size` bytes lies in the window of `width` bytes at `offset`. */
+static inline size_t window_part(size_t size, size_t offset, size_t width)
+{
+    return size <= offset ? 0 : size - offset < width ? size - offset : width;
+}
+
+size_t largest_block(const size_t *cuts, int count);
+
+#endif

@@ -1,0 +1,35 @@
+/* A leader's TCP links, on which it carries out schedules. A message is a signature and then the payload. */
+#ifndef CLIENT_COLLECTIVE_NET_H
+#define CLIENT_COLLECTIVE_NET_H
+
+#include "client/collective/operation.h"
+#include "client/collective/schedule.h"
+
+/* Memory that grows to the largest size asked of it. */
+struct scratch {
+    char *data;
+    size_t size;
+};
+
+/* Makes room for `size` bytes, without keeping the content. */
+coord_status scratch_reserve(struct scratch *scratch, size_t size);
+
+struct net_link {
+    int node, job_rank, fd;
+    char label[LINK_LABEL];
+};
+
+struct net {
+    struct operation *operation;
+    struct net_link *links;
+    int count;
+    struct scratch arrivals;
+};
+
+/* Runs `schedule`, whose `take` and `context` it sets. The result is in `buffer`, which may be the `input`. */
+coord_status net_run(struct net *net, struct schedule *schedule, const char *input, char *buffer);
+
+/* Sends the operation's signature on every link that will take it, and ends the links. */
+void net_say_goodbye(struct net *net);
+
+#endif

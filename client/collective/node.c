@@ -1,0 +1,211 @@
+/* The layout of a node's memory, and waiting on it. */
+#include "client/collective/node.h"
+
+#include "client/base/error.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum {
+    APART = 128,             /* processors fetch cache lines in pairs */
+    LARGEST_BOX = 256 << 10, /* a rank's two boxes and the data passing through them stay in its second cache */
+    SMALLEST_BOX = 16 << 10, /* holds several of the largest units */
+    ALL_BOXES = 16 << 20,    /* boxes shrink so that a node of up to 512 ranks needs no more */
+    SPINS = 200              /* a few microseconds, in which a running peer answers */
+};
+
+/* One cache line, with one writer. */
+struct post {
+    _Alignas(APART) _Atomic uint64_t step;
+    struct signature signature;
+    _Alignas(16) char payload[16];
+};
+
+/* A rank's part of the memory. */
+struct desk {
+    struct post posts[2];
+    _Alignas(APART) atomic_uint sleepers; /* who wait for this rank's next post */
+    atomic_uint bell;
+    int job_rank;
+    _Alignas(APART) char boxes[];
+};
+
+static struct desk *desk_of(const struct node *node, int rank)
+{
+    return (struct desk *)(node->memory + rank * node->stride);
+}
+
+char *node_box(const struct node *node, int rank, uint64_t step, size_t bytes)
+{
+    struct desk *desk = desk_of(node, rank);
+    struct post *post = &desk->posts[step % 2];
+    return bytes <= sizeof post->payload ? post->payload : desk->boxes + step % 2 * node->box_size;
+}
+
+void node_post(struct node *node)
+{
+    struct desk *desk = desk_of(node, node->rank);
+    struct post *post = &desk->posts[(node->step + 1) % 2];
+    post->signature = node->operation->signature;
+    /* Sequentially consistent, like the sleeper's two accesses: either it sees the post or we see it. */
+    atomic_store(&post->step, node->step + 1);
+    if (atomic_load(&desk->sleepers))
+        alarm_ring(&desk->bell);
+}
+
+static bool has_posted(const struct node *node, int rank)
+{
+    return atomic_load(&desk_of(node, rank)->posts[(node->step + 1) % 2].step) > node->step;
+}
+
+/* A leader may post only after its members, so it is named only when they all have. */
+static coord_status time_out(const struct node *node, int awaited)
+{
+    bool *late = calloc(LIMIT_WORKERS, sizeof *late), any = false;
+    if (!late)
+        return fail_memory();
+    for (int rank = 1; rank < node->size; rank++)
+        if (rank != node->rank && !has_posted(node, rank))
+            any = late[(unsigned)desk_of(node, rank)->job_rank % LIMIT_WORKERS] = true;
+    if (!any)
+        late[(unsigned)desk_of(node, awaited)->job_rank % LIMIT_WORKERS] = true;
+    char ranks[LINK_LABEL];
+    text_ranks(ranks, sizeof ranks, "rank", late, LIMIT_WORKERS);
+    free(late);
+    return operation_time_out(node->operation, ranks);
+}
+
+static coord_status doze(struct node *node, int rank)
+{
+    struct operation *operation = node->operation;
+    coord_status status = operation_may_sleep(operation);
+    if (status != COORD_OK)
+        return status == COORD_ERR_TIMEOUT ? time_out(node, rank) : status;
+    struct desk *desk = desk_of(node, rank);
+    unsigned seen = atomic_load(&desk->bell);
+    atomic_fetch_add(&desk->sleepers, 1);
+    if (!has_posted(node, rank))
+        alarm_sleep(operation->alarm, &desk->bell, seen, operation->deadline);
+    atomic_fetch_sub(&desk->sleepers, 1);
+    return COORD_OK;
+}
+
+/* Waits for the other ranks below `end`. */
+static coord_status await(struct node *node, int end)
+{
+    struct patience patience = {.spins = node->spins};
+    coord_status status = COORD_OK;
+    for (int rank = 0; rank < end && status == COORD_OK; rank++) {
+        if (rank == node->rank)
+            continue;
+        while (status == COORD_OK && !has_posted(node, rank))
+            if (!operation_linger(node->operation, &patience))
+                status = doze(node, rank);
+        const struct desk *desk = desk_of(node, rank);
+        if (status == COORD_OK)
+            status = operation_agree(node->operation, &desk->posts[(node->step + 1) % 2].signature, desk->job_rank);
+    }
+    return status;
+}
+
+coord_status node_sync(struct node *node)
+{
+    node_post(node);
+    coord_status status = await(node, node->size);
+    node->step++;
+    return status;
+}
+
+coord_status node_arrive(struct node *node)
+{
+    if (node->rank == 0)
+        return await(node, node->size);
+    node_post(node);
+    return COORD_OK;
+}
+
+coord_status node_release(struct node *node)
+{
+    coord_status status = COORD_OK;
+    if (node->rank == 0)
+        node_post(node);
+    else
+        status = await(node, 1);
+    node->step++;
+    return status;
+}
+
+static coord_status blame_link(const struct node *node, const struct link_peer *peer, coord_status status)
+{
+    if (status != COORD_ERR_LINK)
+        return status;
+    return fail(status, "the link between rank %d and %s failed: %s", node->operation->job_rank, peer->label,
+                coord_last_error());
+}
+
+static coord_status share_memory(struct node *node, const struct team_link *links, size_t count)
+{
+    const struct operation *operation = node->operation;
+    int fd = -1;
+    size_t size = node->stride * node->size;
+    coord_status status = node->rank == 0
+                              ? link_memory_new(size, &fd)
+                              : blame_link(node, links[0].peer,
+                                           link_receive_fd(node->links[0], &fd, operation->alarm, operation->deadline));
+    void *memory = NULL;
+    if (status == COORD_OK)
+        status = link_memory_map(fd, size, &memory);
+    node->memory = memory;
+    if (status == COORD_OK && node->rank == 0) {
+        desk_of(node, 0)->job_rank = operation->job_rank;
+        for (size_t i = 0; i < count; i++)
+            if (links[i].peer->local)
+                desk_of(node, links[i].index)->job_rank = links[i].peer->rank;
+        for (size_t i = 0; i < count && status == COORD_OK; i++)
+            if (links[i].peer->local)
+                status = blame_link(node, links[i].peer,
+                                    link_send_fd(links[i].peer->fd, fd, operation->alarm, operation->deadline));
+    }
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+/* Spinning pays only if each rank can have a core. Launchers pin each rank to its own, so all ranks' cores count. */
+static coord_status count_cores(struct node *node)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        memset(&cores, 0xff, sizeof cores); /* the machine has more than a set can hold */
+    memcpy(node_box(node, node->rank, node->step + 1, sizeof cores), &cores, sizeof cores);
+    coord_status status = node_sync(node);
+    for (int rank = 0; rank < node->size && status == COORD_OK; rank++)
+        CPU_OR(&cores, &cores, (cpu_set_t *)node_box(node, rank, node->step, sizeof cores));
+    node->spins = CPU_COUNT(&cores) >= node->size ? SPINS : 0;
+    return status;
+}
+
+coord_status node_open(struct node *node, const struct team_link *links, size_t count)
+{
+    if (node->size == 1)
+        return COORD_OK;
+    node->box_size = MAX(MIN(ALL_BOXES / 2 / node->size, LARGEST_BOX), SMALLEST_BOX) / APART * APART;
+    node->stride = sizeof(struct desk) + 2 * node->box_size;
+    node->inputs = calloc(node->size, sizeof *node->inputs);
+    if (!node->inputs)
+        return fail_memory();
+    coord_status status = share_memory(node, links, count);
+    return status == COORD_OK ? count_cores(node) : status;
+}
+
+void node_close(struct node *node)
+{
+    if (node->memory)
+        munmap(node->memory, node->stride * node->size);
+    free(node->inputs);
+}

@@ -1,0 +1,199 @@
+/* Checks a call, describes it to peers and to people, and paces its waits. */
+#include "client/collective/operation.h"
+
+#include "client/base/clock.h"
+#include "client/base/error.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <stdio.h>
+
+enum {
+    CALL_TEXT = 160,
+    YIELD_NS = 300000,       /* several times the cost of a sleep and a wake-up */
+    SLOW_YIELD_NS = 2000000, /* a scheduler's time slice: the core went to something that does not yield it back */
+    SHY_NS = 20000000        /* long enough to make such a loss a small share of the time */
+};
+
+static const char *const TYPE_NAMES[] = {
+    [COORD_INT32] = "int32",     [COORD_INT64] = "int64",      [COORD_FLOAT32] = "float32", [COORD_FLOAT64] = "float64",
+    [COORD_INT8] = "int8",       [COORD_UINT8] = "uint8",      [COORD_UINT32] = "uint32",   [COORD_UINT64] = "uint64",
+    [COORD_FLOAT16] = "float16", [COORD_BFLOAT16] = "bfloat16"};
+static const char *const OP_NAMES[] = {[COORD_SUM] = "sum",
+                                       [COORD_MIN] = "min",
+                                       [COORD_MAX] = "max",
+                                       [COORD_PRODUCT] = "product",
+                                       [COORD_CUSTOM] = "custom"};
+static const char *const KIND_NAMES[] = {[COLLECTIVE_BARRIER] = "barrier",
+                                         [COLLECTIVE_ALLREDUCE] = "allreduce",
+                                         [COLLECTIVE_BROADCAST] = "broadcast",
+                                         [COLLECTIVE_ALLGATHER] = "allgather",
+                                         [COLLECTIVE_REDUCE_SCATTER] = "reduce_scatter"};
+#define NAME_OF(names, value) ((value) < sizeof(names) / sizeof *(names) ? (names)[value] : "unknown")
+
+static bool reduces(int kind)
+{
+    return kind == COLLECTIVE_ALLREDUCE || kind == COLLECTIVE_REDUCE_SCATTER;
+}
+
+const char *signature_name(const struct signature *signature)
+{
+    if (signature->uneven)
+        return signature->kind == COLLECTIVE_ALLGATHER ? "allgatherv" : "reduce_scatterv";
+    return NAME_OF(KIND_NAMES, signature->kind);
+}
+
+static char *describe(const struct signature *signature, char out[CALL_TEXT])
+{
+    snprintf(out, CALL_TEXT, "%.15s", signature->purpose[0] ? signature->purpose : signature_name(signature));
+    if (signature->kind == COLLECTIVE_BARRIER)
+        return out;
+    text_append(out, CALL_TEXT, signature->uneven ? "(counts with digest %016" PRIx64 " x %s" : "(%" PRIu64 " x %s",
+                signature->count, NAME_OF(TYPE_NAMES, signature->type));
+    if (reduces(signature->kind))
+        text_append(out, CALL_TEXT, ", %s", NAME_OF(OP_NAMES, signature->op));
+    if (signature->unit)
+        text_append(out, CALL_TEXT, " in units of %u", signature->unit);
+    if (signature->kind == COLLECTIVE_BROADCAST)
+        text_append(out, CALL_TEXT, ", root %u", signature->root);
+    text_append(out, CALL_TEXT, ")");
+    return out;
+}
+
+/* The checks below return what is wrong, or NULL. */
+static const char *sign_reduction(const struct collective *call, size_t element, struct signature *signature)
+{
+    if ((unsigned)call->op > COORD_CUSTOM)
+        return "the operation is not a coord_op";
+    signature->op = call->op;
+    if (call->op != COORD_CUSTOM)
+        return NULL;
+    if (!call->reducer)
+        return "COORD_CUSTOM needs a function from coord_set_reducer";
+    if (call->unit == 0 || call->unit > REDUCE_LARGEST_UNIT / element)
+        return "the reducer's unit must be from one element to 4 KiB";
+    signature->unit = call->unit;
+    return NULL;
+}
+
+static const char *sign_counts(const struct collective *call, const struct team_shape *shape, size_t element,
+                               struct signature *signature)
+{
+    bool blocks = call->kind == COLLECTIVE_ALLGATHER || call->kind == COLLECTIVE_REDUCE_SCATTER;
+    signature->uneven = blocks && call->counts;
+    const size_t *counts = signature->uneven ? call->counts : &call->count;
+    size_t listed = signature->uneven ? shape->size : 1, total = 0;
+    bool overflow = false;
+    for (size_t i = 0; i < listed; i++) {
+        if (signature->unit && counts[i] % signature->unit)
+            return "a count is not a multiple of the reducer's unit";
+        overflow |= __builtin_add_overflow(total, counts[i], &total);
+    }
+    size_t repeats = blocks && !signature->uneven ? shape->size : 1;
+    if (overflow || __builtin_mul_overflow(total, element * repeats, &total) || total > PTRDIFF_MAX)
+        return "the count is larger than any buffer can be";
+    signature->count = signature->uneven ? text_hash(TEXT_HASH_START, counts, listed * sizeof *counts) : call->count;
+
+    size_t own = counts[signature->uneven ? shape->rank : 0];
+    if (!call->in && call->kind != COLLECTIVE_BROADCAST && (call->kind == COLLECTIVE_ALLGATHER ? own : total))
+        return "the input is NULL";
+    if (!call->out && (call->kind == COLLECTIVE_REDUCE_SCATTER ? own : total))
+        return "the output is NULL";
+    return NULL;
+}
+
+static const char *sign(const struct collective *call, const struct team_shape *shape, struct signature *signature)
+{
+    if (call->purpose)
+        memcpy(signature->purpose, call->purpose, strnlen(call->purpose, sizeof signature->purpose - 1));
+    if (call->kind == COLLECTIVE_BARRIER)
+        return NULL;
+    size_t element = team_type_size(call->type);
+    if (element == 0)
+        return "the type is not a coord_type";
+    signature->type = call->type;
+    if (call->kind == COLLECTIVE_BROADCAST) {
+        if (call->root < 0 || call->root >= shape->size)
+            return "the root is not a rank of this group";
+        signature->root = call->root;
+    }
+    const char *fault = reduces(call->kind) ? sign_reduction(call, element, signature) : NULL;
+    return fault ? fault : sign_counts(call, shape, element, signature);
+}
+
+coord_status operation_begin(struct operation *operation, const struct collective *call, const struct team_shape *shape,
+                             uint64_t number)
+{
+    struct signature signature = {.number = number, .kind = call->kind};
+    const char *fault = sign(call, shape, &signature);
+    if (fault)
+        return fail(COORD_ERR_ARGUMENT, "%s: %s", signature_name(&signature), fault);
+    operation->signature = signature;
+    operation->deadline = 0;
+    operation->reduction = (struct reduction){.unit = 1};
+    if (reduces(call->kind))
+        reduction_choose(&operation->reduction, call);
+    return COORD_OK;
+}
+
+coord_status operation_conflict(const struct operation *operation, const struct signature *theirs, int job_rank)
+{
+    if (theirs->kind == SIGNATURE_LEAVE)
+        return fail(COORD_ERR_LEFT, "rank %d left after operation %" PRIu64, job_rank, theirs->number - 1);
+    /* The lower rank comes first, so that both sides report the same sentence. */
+    int we = operation->job_rank > job_rank, ranks[2];
+    char calls[2][CALL_TEXT];
+    ranks[we] = operation->job_rank;
+    ranks[!we] = job_rank;
+    describe(&operation->signature, calls[we]);
+    describe(theirs, calls[!we]);
+    return fail(COORD_ERR_MISMATCH, "ranks disagree in operation %" PRIu64 ": rank %d called %s but rank %d called %s",
+                operation->signature.number, ranks[0], calls[0], ranks[1], calls[1]);
+}
+
+/* Yielding is the quickest way to hand a core to another rank. But it gives a whole time slice to a busy program, which
+ * a woken sleeper would preempt; so after a slow yield we are shy of yielding for a while. */
+bool operation_linger(struct operation *operation, struct patience *patience)
+{
+    if (patience->spins > 0) {
+        patience->spins--;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("isb");
+#endif
+        return true;
+    }
+    int64_t now = clock_ns();
+    if (!patience->since)
+        patience->since = now;
+    if (now - patience->since > YIELD_NS || now < operation->shy_until)
+        return false;
+    sched_yield();
+    if (clock_ns() - now > SLOW_YIELD_NS)
+        operation->shy_until = now + SHY_NS;
+    return true;
+}
+
+coord_status operation_may_sleep(struct operation *operation)
+{
+    if (alarm_is_raised(operation->alarm))
+        return alarm_interrupted();
+    int64_t now = clock_ms();
+    if (!operation->deadline) {
+        operation->deadline = operation->timeout_ms < NO_DEADLINE - now ? now + operation->timeout_ms : NO_DEADLINE;
+        atomic_store_explicit(&operation->waiting_since, now, memory_order_relaxed);
+    }
+    return now < operation->deadline ? COORD_OK : COORD_ERR_TIMEOUT;
+}
+
+coord_status operation_time_out(const struct operation *operation, const char *awaited)
+{
+    if (operation->signature.number == 0)
+        return fail(COORD_ERR_TIMEOUT, "rank %d timed out waiting for %s to link up", operation->job_rank, awaited);
+    char call[CALL_TEXT];
+    return fail(COORD_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s in operation %" PRIu64 ", %s",
+                operation->job_rank, (double)operation->timeout_ms / 1000, awaited, operation->signature.number,
+                describe(&operation->signature, call));
+}

@@ -1,0 +1,65 @@
+/* The collective that a rank is in: its signature, which every message carries, and its patience while it waits. */
+#ifndef CLIENT_COLLECTIVE_OPERATION_H
+#define CLIENT_COLLECTIVE_OPERATION_H
+
+#include "client/collective/reduce.h"
+#include "client/collective/team.h"
+
+#include <string.h>
+
+enum {
+    SIGNATURE_LEAVE = 255 /* a kind beside those of enum collective_kind */
+};
+
+/* What ranks must agree on. It has no padding, and fields that mean nothing to a call are 0. */
+struct signature {
+    uint64_t number;
+    uint64_t count; /* or a digest of the counts, if uneven */
+    uint16_t unit, root;
+    uint8_t kind, type, op, uneven;
+    char purpose[16];
+};
+
+struct operation {
+    struct signature signature;
+    struct reduction reduction;
+    int job_rank;
+    struct alarm *alarm;
+    int64_t timeout_ms;
+    int64_t deadline;              /* 0 until the first sleep, so that a quick operation reads no clock */
+    _Atomic int64_t waiting_since; /* the time of that sleep, or 0 */
+    int64_t shy_until;             /* see operation_linger */
+};
+
+/* One wait's progress from spinning through yielding to sleeping. Starts as zero, but for `spins`. */
+struct patience {
+    int spins;
+    int64_t since;
+};
+
+/* The call's name, such as "allgatherv"; static. */
+const char *signature_name(const struct signature *signature);
+
+/* Checks the arguments and begins the operation. On failure nothing has changed. */
+coord_status operation_begin(struct operation *operation, const struct collective *call, const struct team_shape *shape,
+                             uint64_t number);
+
+/* The error for a peer whose signature is not ours: it has left, or made another call. */
+coord_status operation_conflict(const struct operation *operation, const struct signature *theirs, int job_rank);
+
+static inline coord_status operation_agree(const struct operation *operation, const struct signature *theirs,
+                                           int job_rank)
+{
+    bool same = memcmp(&operation->signature, theirs, sizeof *theirs) == 0;
+    return same ? COORD_OK : operation_conflict(operation, theirs, job_rank);
+}
+
+/* Passes a moment. False once it is time to sleep instead. */
+bool operation_linger(struct operation *operation, struct patience *patience);
+
+/* Call before each sleep, which may last until operation->deadline. COORD_ERR_TIMEOUT comes without a message: give it
+ * one with operation_time_out. */
+coord_status operation_may_sleep(struct operation *operation);
+coord_status operation_time_out(const struct operation *operation, const char *awaited);
+
+#endif

@@ -1,0 +1,109 @@
+/* Picks a kernel, and runs it or the caller's function. */
+#include "client/collective/reduce.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+
+/* A program may have told one thread to flush tiny numbers to zero, or to round another way. */
+enum {
+    FLOAT_MODE_DEFAULT = 0x1f80,
+    FLOAT_MODE_FLAGS = 0x3f /* these record exceptions and change no result */
+};
+#define float_mode() _mm_getcsr()
+#define set_float_mode(mode) _mm_setcsr(mode)
+#elif defined(__aarch64__)
+#include <fpu_control.h>
+
+enum {
+    FLOAT_MODE_DEFAULT = _FPU_DEFAULT,
+    FLOAT_MODE_FLAGS = 0
+};
+static unsigned float_mode(void)
+{
+    fpu_control_t mode;
+    _FPU_GETCW(mode);
+    return mode;
+}
+#define set_float_mode(mode) _FPU_SETCW(mode)
+#else
+enum {
+    FLOAT_MODE_DEFAULT,
+    FLOAT_MODE_FLAGS = 0
+};
+#define float_mode() 0
+#define set_float_mode(mode) (void)(mode)
+#endif
+
+enum {
+    CUSTOM_BLOCK = 4 * REDUCE_LARGEST_UNIT /* stays in the first cache, and fits on any thread's stack */
+};
+
+size_t team_type_size(coord_type type)
+{
+    static const uint8_t sizes[REDUCE_TYPES] = {
+        [COORD_INT8] = 1,   [COORD_UINT8] = 1,   [COORD_FLOAT16] = 2, [COORD_BFLOAT16] = 2, [COORD_INT32] = 4,
+        [COORD_UINT32] = 4, [COORD_FLOAT32] = 4, [COORD_INT64] = 8,   [COORD_UINT64] = 8,   [COORD_FLOAT64] = 8};
+    return (unsigned)type < REDUCE_TYPES ? sizes[type] : 0;
+}
+
+bool reduce_has_avx2(void)
+{
+#if defined(__x86_64__)
+    return __builtin_cpu_supports("avx2"); /* F16C is older, and every processor with AVX2 has it */
+#else
+    return false;
+#endif
+}
+
+void reduction_choose(struct reduction *reduction, const struct collective *call)
+{
+    size_t element = team_type_size(call->type);
+    *reduction = (struct reduction){.element = element, .unit = element};
+    if (call->op == COORD_CUSTOM) {
+        reduction->reducer = call->reducer;
+        reduction->context = call->context;
+        reduction->unit *= call->unit;
+        return;
+    }
+    reduction->kernel = kernels_plain[call->type][call->op];
+#if defined(__x86_64__)
+    if (reduce_has_avx2())
+        reduction->kernel = kernels_avx2[call->type][call->op];
+#endif
+}
+
+static void reduce_custom(const struct reduction *reduction, char *out, const char *const *inputs, int count,
+                          size_t bytes)
+{
+    _Alignas(64) char spare[CUSTOM_BLOCK];
+    bool in_place = out == inputs[0];
+    size_t block = in_place ? bytes : sizeof spare - sizeof spare % reduction->unit;
+    for (size_t at = 0; at < bytes; at += block) {
+        size_t size = MIN(block, bytes - at);
+        char *accumulator = in_place ? out : memcpy(spare, inputs[0] + at, size);
+        for (int i = 1; i < count; i++)
+            reduction->reducer(accumulator, inputs[i] + at, size / reduction->element, reduction->context);
+        if (!in_place)
+            memcpy(out + at, spare, size);
+    }
+}
+
+void reduce(const struct reduction *reduction, char *out, const char *const *inputs, int count, size_t bytes)
+{
+    if (bytes == 0)
+        return;
+    if (!reduction->kernel) {
+        reduce_custom(reduction, out, inputs, count, bytes);
+        return;
+    }
+    unsigned mode = float_mode();
+    bool unusual = (mode & ~FLOAT_MODE_FLAGS) != FLOAT_MODE_DEFAULT;
+    if (unusual)
+        set_float_mode(FLOAT_MODE_DEFAULT);
+    reduction->kernel(out, inputs, count, bytes);
+    if (unusual)
+        set_float_mode(mode);
+}

@@ -1,0 +1,35 @@
+/* Combines buffers element by element. The result depends on the inputs and their order, and on nothing else. */
+#ifndef CLIENT_COLLECTIVE_REDUCE_H
+#define CLIENT_COLLECTIVE_REDUCE_H
+
+#include "client/collective/team.h"
+
+enum {
+    REDUCE_LARGEST_UNIT = 4096, /* bytes, as coordclient.h promises */
+    REDUCE_TYPES = COORD_BFLOAT16 + 1,
+    REDUCE_OPS = COORD_CUSTOM
+};
+
+typedef void reduce_kernel(char *out, const char *const *inputs, int count, size_t bytes);
+
+/* The same kernels for any processor, and for those with AVX2 and F16C. */
+extern reduce_kernel *const kernels_plain[REDUCE_TYPES][REDUCE_OPS];
+extern reduce_kernel *const kernels_avx2[REDUCE_TYPES][REDUCE_OPS];
+
+struct reduction {
+    reduce_kernel *kernel; /* NULL for the caller's function */
+    coord_reducer *reducer;
+    void *context;
+    size_t element; /* bytes */
+    size_t unit;    /* bytes; buffers are cut only at its multiples */
+};
+
+bool reduce_has_avx2(void);
+
+/* The call's arguments must be valid. */
+void reduction_choose(struct reduction *reduction, const struct collective *call);
+
+/* Folds `count` inputs, from the first to the last, into `out`, which may overlap an input if it starts no later. */
+void reduce(const struct reduction *reduction, char *out, const char *const *inputs, int count, size_t bytes);
+
+#endif

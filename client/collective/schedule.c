@@ -1,0 +1,229 @@
+/* The algorithms between nodes, and the table that picks one. */
+#include "client/collective/schedule.h"
+
+#include <sys/param.h>
+
+#define KIB ((size_t)1024)
+
+enum {
+    MOST_LEVELS = 16,              /* of a butterfly among 65,536 nodes */
+    HALVE_FROM = 32 * KIB,         /* below this, sending twice the bytes costs less than one more message */
+    RING_PIECE = 256 * KIB,        /* a message that stays in the cache from its arrival until it is passed on */
+    BUTTERFLY_SEGMENT = 1024 * KIB /* bounds the memory for arrivals */
+};
+
+/* The ring takes many more steps than the butterfly, but sends no node's whole buffer to another and back, and keeps
+ * each link busy one way. It wins from these sizes on: bytes for each node, by whether nodes are a power of two. */
+static const struct {
+    size_t even, folded;
+} RING_FROM[] = {
+    [COLLECTIVE_BARRIER] = {SIZE_MAX, SIZE_MAX},         [COLLECTIVE_ALLREDUCE] = {512 * KIB, 64 * KIB},
+    [COLLECTIVE_BROADCAST] = {256 * KIB, 256 * KIB},     [COLLECTIVE_ALLGATHER] = {512 * KIB, 32 * KIB},
+    [COLLECTIVE_REDUCE_SCATTER] = {512 * KIB, 32 * KIB},
+};
+
+/* The number of nodes that trade in the butterfly. */
+static int core_size(int nodes)
+{
+    return 1 << (31 - __builtin_clz(nodes));
+}
+
+enum algorithm schedule_choose(enum collective_kind kind, int nodes, size_t bytes)
+{
+    size_t from = core_size(nodes) == nodes ? RING_FROM[kind].even : RING_FROM[kind].folded;
+    return nodes > 2 && bytes / nodes >= from ? ALGORITHM_RING : ALGORITHM_BUTTERFLY;
+}
+
+size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit)
+{
+    return algorithm == ALGORITHM_RING ? RING_PIECE / unit * unit * nodes : BUTTERFLY_SEGMENT / unit * unit;
+}
+
+/* Allgather doubles what a node has, from near partners to far ones, so it wants the core's nodes in order.
+ * Reduce-scatter halves it in the same sequence, so it wants their bits reversed. Reversing twice changes nothing. */
+static int core_order(const struct schedule *schedule, int index)
+{
+    if (schedule->kind == COLLECTIVE_ALLGATHER)
+        return index;
+    int reversed = 0;
+    for (int bit = 1; bit < core_size(schedule->nodes); bit *= 2)
+        reversed = reversed * 2 + !!(index & bit);
+    return reversed;
+}
+
+/* In the butterfly each node of the core is followed by the one that folds onto it. */
+int schedule_places(const struct schedule *schedule)
+{
+    return schedule->algorithm == ALGORITHM_RING ? schedule->nodes : 2 * core_size(schedule->nodes);
+}
+
+int schedule_node_at(const struct schedule *schedule, int place)
+{
+    if (schedule->algorithm == ALGORITHM_RING)
+        return place;
+    return core_order(schedule, place / 2) + place % 2 * core_size(schedule->nodes);
+}
+
+static struct span places(const struct schedule *schedule, int first, int count)
+{
+    return (struct span){schedule->cuts[first], schedule->cuts[first + count]};
+}
+
+/* The places of the `count` nodes of the core, a power of two, among which `node` lies. */
+static struct span neighbourhood(const struct schedule *schedule, int node, int count)
+{
+    return places(schedule, 2 * (core_order(schedule, node) & -count), 2 * count);
+}
+
+static bool reduces(const struct schedule *schedule)
+{
+    return schedule->kind == COLLECTIVE_ALLREDUCE || schedule->kind == COLLECTIVE_REDUCE_SCATTER;
+}
+
+/* What an outer node hands to the core, or gets back from it. */
+static struct span fold_span(const struct schedule *schedule, int outer, bool inward)
+{
+    int core = core_size(schedule->nodes);
+    if (schedule->kind == (inward ? COLLECTIVE_ALLGATHER : COLLECTIVE_REDUCE_SCATTER))
+        return places(schedule, 2 * core_order(schedule, outer - core) + 1, 1);
+    bool needless = schedule->kind == COLLECTIVE_BROADCAST && (outer == schedule->root) != inward;
+    return (struct span){0, needless ? 0 : schedule->bytes};
+}
+
+static coord_status fold(const struct schedule *schedule, bool inward)
+{
+    int core = core_size(schedule->nodes), outer = schedule->node | core, other = schedule->node ^ core;
+    if (outer >= schedule->nodes)
+        return COORD_OK;
+    struct span span = fold_span(schedule, outer, inward);
+    struct step step = {.to = NOBODY, .from = NOBODY};
+    step.reduce = step.send_input = step.reduce_input = inward && reduces(schedule);
+    if ((schedule->node == outer) == inward) {
+        step.to = other;
+        step.send = span;
+    } else {
+        step.from = other;
+        step.receive = span;
+    }
+    return schedule->take(schedule->context, &step);
+}
+
+/* An allreduce halves its span while that is large, and trades all of it after that. The last level never halves, as
+ * that would move the same bytes in two messages. Returns whether it halved. */
+static bool trade_allreduce(const struct schedule *schedule, int distance, struct span *held, struct step *step)
+{
+    step->send = step->receive = *held;
+    size_t bytes = held->end - held->start;
+    if (bytes < HALVE_FROM || 2 * distance == core_size(schedule->nodes))
+        return false;
+    size_t middle = held->start + bytes / schedule->unit / 2 * schedule->unit;
+    if (schedule->node & distance)
+        step->send.end = step->receive.start = middle;
+    else
+        step->send.start = step->receive.end = middle;
+    *held = step->receive;
+    return true;
+}
+
+static void trade_others(const struct schedule *schedule, int distance, struct step *step)
+{
+    int core = core_size(schedule->nodes), node = schedule->node, partner = step->to;
+    if (schedule->kind == COLLECTIVE_ALLGATHER) {
+        step->send = neighbourhood(schedule, node, distance);
+        step->receive = neighbourhood(schedule, partner, distance);
+    } else if (schedule->kind == COLLECTIVE_REDUCE_SCATTER) {
+        step->send = neighbourhood(schedule, partner, core / 2 / distance);
+        step->receive = neighbourhood(schedule, node, core / 2 / distance);
+    } else if (schedule->kind == COLLECTIVE_BROADCAST) {
+        int source = schedule->root % core;
+        step->send.end = (node ^ source) < distance ? schedule->bytes : 0;
+        step->receive.end = (partner ^ source) < distance ? schedule->bytes : 0;
+    }
+}
+
+static coord_status butterfly(const struct schedule *schedule)
+{
+    int core = core_size(schedule->nodes), node = schedule->node, halvings = 0;
+    struct step returns[MOST_LEVELS];
+    struct span held = {0, schedule->bytes};
+    coord_status status = fold(schedule, true);
+    for (int distance = 1; node < core && distance < core && status == COORD_OK; distance *= 2) {
+        struct step step = {.to = node ^ distance, .from = node ^ distance, .reduce = reduces(schedule)};
+        step.send_input = step.reduce_input = step.reduce && distance == 1 && node + core >= schedule->nodes;
+        if (schedule->kind != COLLECTIVE_ALLREDUCE)
+            trade_others(schedule, distance, &step);
+        else if (trade_allreduce(schedule, distance, &held, &step))
+            returns[halvings++] =
+                (struct step){.to = step.to, .from = step.from, .send = step.receive, .receive = step.send};
+        status = schedule->take(schedule->context, &step);
+    }
+    while (halvings > 0 && status == COORD_OK)
+        status = schedule->take(schedule->context, &returns[--halvings]);
+    return status == COORD_OK ? fold(schedule, false) : status;
+}
+
+/* The block of the node that lies `behind` this one on the ring. */
+static struct span ring_block(const struct schedule *schedule, int behind)
+{
+    size_t nodes = schedule->nodes, owner = (schedule->node + nodes - behind) % nodes;
+    if (schedule->kind != COLLECTIVE_ALLREDUCE)
+        return places(schedule, (int)owner, 1);
+    size_t units = schedule->bytes / schedule->unit;
+    return (struct span){units * owner / nodes * schedule->unit, units * (owner + 1) / nodes * schedule->unit};
+}
+
+static struct step ring_step(const struct schedule *schedule)
+{
+    int nodes = schedule->nodes;
+    return (struct step){.to = (schedule->node + 1) % nodes, .from = (schedule->node + nodes - 1) % nodes};
+}
+
+/* Each block goes once round: towards its owner if it is being reduced, else away from it. */
+static coord_status lap(const struct schedule *schedule, bool reduce)
+{
+    coord_status status = COORD_OK;
+    struct step step = ring_step(schedule);
+    step.reduce = step.reduce_input = reduce;
+    for (int i = 0; i < schedule->nodes - 1 && status == COORD_OK; i++) {
+        step.send = ring_block(schedule, i + reduce);
+        step.receive = ring_block(schedule, i + reduce + 1);
+        step.send_input = reduce && i == 0;
+        status = schedule->take(schedule->context, &step);
+    }
+    return status;
+}
+
+/* A broadcast flows from the root in pieces: a node passes one on while it takes the next. */
+static coord_status chain(const struct schedule *schedule)
+{
+    coord_status status = COORD_OK;
+    struct span piece = {0, 0};
+    while (piece.start < schedule->bytes && status == COORD_OK) {
+        struct step step = ring_step(schedule);
+        step.send = piece;
+        step.receive = piece = (struct span){piece.end, MIN(piece.end + RING_PIECE, schedule->bytes)};
+        if (step.to == schedule->root || step.send.start == step.send.end)
+            step.to = NOBODY;
+        if (schedule->node == schedule->root || piece.start == piece.end)
+            step.from = NOBODY;
+        status = schedule->take(schedule->context, &step);
+    }
+    return status;
+}
+
+coord_status schedule_run(const struct schedule *schedule)
+{
+    if (schedule->algorithm == ALGORITHM_BUTTERFLY)
+        return butterfly(schedule);
+    struct schedule opening = *schedule;
+    opening.kind = COLLECTIVE_BARRIER;
+    opening.bytes = 0;
+    coord_status status = schedule->opened ? COORD_OK : butterfly(&opening);
+    if (status == COORD_OK && schedule->kind == COLLECTIVE_BROADCAST)
+        return chain(schedule);
+    if (status == COORD_OK && reduces(schedule))
+        status = lap(schedule, true);
+    if (status == COORD_OK && schedule->kind != COLLECTIVE_REDUCE_SCATTER)
+        status = lap(schedule, false);
+    return status;
+}

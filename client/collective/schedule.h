@@ -1,0 +1,58 @@
+/* Who sends which bytes to whom between nodes, computed without sockets.
+ *
+ * Every schedule starts with the same butterfly, whatever its bytes. With P the largest power of two not above the
+ * number of nodes, node r >= P first tells node r - P, and hears from it last. In between, each node r < P trades with
+ * r ^ 1, r ^ 2, r ^ 4 and so on. Each message carries a signature, so a node that is through knows that all agree. */
+#ifndef CLIENT_COLLECTIVE_SCHEDULE_H
+#define CLIENT_COLLECTIVE_SCHEDULE_H
+
+#include "client/collective/team.h"
+
+enum algorithm {
+    ALGORITHM_BUTTERFLY, /* the payload rides on the opening butterfly */
+    ALGORITHM_RING       /* the payload follows it, from each node to the next */
+};
+
+enum {
+    NOBODY = -1
+};
+
+struct span {
+    size_t start, end;
+};
+
+/* A node sends and receives at the same time. The spans are bytes of its buffer. */
+struct step {
+    int to, from;
+    struct span send, receive;
+    bool reduce;       /* what arrives is folded with our bytes, the lower node's first, rather than replacing them */
+    bool send_input;   /* the bytes to send are still in the input, not yet in the buffer */
+    bool reduce_input; /* and so are those to fold with */
+};
+
+struct schedule {
+    enum collective_kind kind;
+    enum algorithm algorithm;
+    int node, nodes;
+    int root;    /* a node */
+    bool opened; /* an earlier schedule of this operation has been through the butterfly */
+    size_t bytes, unit;
+    const size_t *cuts; /* for allgather and reduce-scatter: where each place starts, and where the last one ends */
+    coord_status (*take)(void *context, const struct step *step);
+    void *context;
+};
+
+enum algorithm schedule_choose(enum collective_kind kind, int nodes, size_t bytes);
+
+/* How much of a large buffer one allreduce or broadcast should cover; a multiple of `unit`. */
+size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit);
+
+/* The buffer of an allgather or reduce-scatter is a row of places, in the order that keeps each message in one piece.
+ * A place holds one node's block; it is empty if its node is past the last. */
+int schedule_places(const struct schedule *schedule);
+int schedule_node_at(const struct schedule *schedule, int place);
+
+/* Calls `take` for each of this node's steps, until one fails. There must be two nodes or more. */
+coord_status schedule_run(const struct schedule *schedule);
+
+#endif

@@ -1,0 +1,181 @@
+/* A team's life: opening, numbering its operations, and leaving. */
+#include "client/base/clock.h"
+#include "client/base/error.h"
+#include "client/collective/local.h"
+#include "client/collective/stages.h"
+#include "proto/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+static struct team *allocate(const struct team_shape *shape, size_t links, struct alarm *alarm)
+{
+    struct team *team = calloc(1, sizeof *team);
+    if (!team)
+        return NULL;
+    team->shape = *shape;
+    team->call = "";
+    team->operation = (struct operation){.job_rank = shape->job_rank, .alarm = alarm, .timeout_ms = shape->timeout_ms};
+    team->node = (struct node){.operation = &team->operation, .rank = shape->local_rank, .size = shape->local_size};
+    team->net.operation = &team->operation;
+    team->node.links = calloc(shape->local_size, sizeof *team->node.links);
+    for (int i = 0; team->node.links && i < shape->local_size; i++)
+        team->node.links[i] = -1;
+    team->net.links = calloc(links + 1, sizeof *team->net.links);
+    team->node_of = calloc(shape->size, sizeof *team->node_of);
+    team->members = calloc(shape->size, sizeof *team->members);
+    team->node_starts = calloc(shape->nodes + 1, sizeof *team->node_starts);
+    team->blocks = calloc(shape->size + 1, sizeof *team->blocks);
+    team->place_cuts = calloc(2 * shape->nodes + 1, sizeof *team->place_cuts);
+    team->local_cuts = calloc(shape->local_size + 1, sizeof *team->local_cuts);
+    if (team->node.links && team->net.links && team->node_of && team->members && team->node_starts && team->blocks &&
+        team->place_cuts && team->local_cuts)
+        return team;
+    team_close(team, false);
+    return NULL;
+}
+
+static void adopt_link(struct team *team, const struct team_link *link)
+{
+    const struct link_peer *peer = link->peer;
+    if (peer->local) {
+        team->node.links[link->index] = peer->fd;
+        return;
+    }
+    struct net_link *adopted = &team->net.links[team->net.count++];
+    *adopted = (struct net_link){.node = link->index, .job_rank = peer->rank, .fd = peer->fd};
+    memcpy(adopted->label, peer->label, LINK_LABEL);
+}
+
+/* A counting sort of the ranks by node. */
+static coord_status list_members(struct team *team)
+{
+    const struct team_shape *shape = &team->shape;
+    int *starts = team->node_starts;
+    for (int rank = 0; rank < shape->size; rank++) {
+        if (team->node_of[rank] < 0 || team->node_of[rank] >= shape->nodes)
+            return fail(COORD_ERR_PROTOCOL, "the ranks disagree on how many hosts they are on");
+        starts[team->node_of[rank]]++;
+    }
+    for (int node = 0; node < shape->nodes; node++)
+        starts[node + 1] += starts[node];
+    for (int rank = shape->size - 1; rank >= 0; rank--)
+        team->members[--starts[team->node_of[rank]]] = rank;
+    if (starts[shape->node + 1] - starts[shape->node] != shape->local_size)
+        return fail(COORD_ERR_PROTOCOL, "the ranks disagree on who shares a host with rank %d", shape->job_rank);
+    return COORD_OK;
+}
+
+/* Operation 0 shares the memory and tells everyone each rank's node. */
+static coord_status introduce(struct team *team, const struct team_link *links, size_t count, int64_t deadline)
+{
+    team->node_of[team->shape.rank] = team->shape.node;
+    struct collective call = {.kind = COLLECTIVE_ALLREDUCE,
+                              .purpose = "join",
+                              .in = team->node_of,
+                              .out = team->node_of,
+                              .count = team->shape.size,
+                              .type = COORD_INT32,
+                              .op = COORD_SUM};
+    coord_status status = operation_begin(&team->operation, &call, &team->shape, 0);
+    team->operation.deadline = deadline;
+    if (status == COORD_OK)
+        status = node_open(&team->node, links, count);
+    if (status == COORD_OK)
+        status = stages_run(team, &call);
+    return status == COORD_OK ? list_members(team) : status;
+}
+
+coord_status team_open(const struct team_shape *shape, const struct team_link *links, size_t count, struct alarm *alarm,
+                       int64_t deadline, struct team **team)
+{
+    *team = allocate(shape, count, alarm);
+    for (size_t i = 0; i < count; i++) {
+        if (*team)
+            adopt_link(*team, &links[i]);
+        else
+            close(links[i].peer->fd);
+    }
+    coord_status status = *team ? introduce(*team, links, count, deadline) : fail_memory();
+    if (status != COORD_OK) {
+        team_close(*team, false);
+        *team = NULL;
+    }
+    return status;
+}
+
+coord_status team_run(struct team *team, const struct collective *call)
+{
+    struct operation *operation = &team->operation;
+    if (alarm_is_raised(operation->alarm))
+        return alarm_interrupted();
+    if (team->failure != COORD_OK)
+        return fail(team->failure, "an earlier collective of this group failed");
+    coord_status status = operation_begin(operation, call, &team->shape, operation->signature.number + 1);
+    if (status != COORD_OK)
+        return status;
+    const char *name = call->purpose ? call->purpose : signature_name(&operation->signature);
+    atomic_store_explicit(&team->call, name, memory_order_relaxed);
+    atomic_store_explicit(&team->operations, operation->signature.number, memory_order_release);
+    team->failure = stages_run(team, call);
+    atomic_store_explicit(&operation->waiting_since, 0, memory_order_relaxed);
+    return team->failure;
+}
+
+void team_progress(const struct team *team, struct team_progress *progress)
+{
+    progress->operations = atomic_load(&team->operations);
+    progress->call = atomic_load(&team->call);
+    int64_t since = atomic_load(&team->operation.waiting_since), now = clock_ms();
+    progress->waiting_ms = since ? MAX(now - since, 1) : 0;
+}
+
+int team_local_link(const struct team *team, int local_rank)
+{
+    return local_rank >= 0 && local_rank < team->shape.local_size ? team->node.links[local_rank] : -1;
+}
+
+char *team_route(const struct team *team, size_t bytes, char *out, size_t size)
+{
+    const struct team_shape *shape = &team->shape;
+    snprintf(out, size, "%s", shape->size == 1 ? "none" : "");
+    if (shape->local_size > 1)
+        text_append(out, size, "shared memory (%s)", local_is_sliced(&team->node, bytes) ? "sliced" : "whole");
+    if (shape->nodes > 1)
+        text_append(out, size, "%stcp (%s)", shape->local_size > 1 ? " + " : "",
+                    schedule_choose(COLLECTIVE_ALLREDUCE, shape->nodes, bytes) == ALGORITHM_RING ? "ring"
+                                                                                                 : "butterfly");
+    return out;
+}
+
+void team_close(struct team *team, bool goodbye)
+{
+    if (!team)
+        return;
+    if (goodbye && team->failure == COORD_OK) {
+        struct signature *signature = &team->operation.signature;
+        *signature = (struct signature){.number = signature->number + 1, .kind = SIGNATURE_LEAVE};
+        if (team->node.memory)
+            node_post(&team->node);
+        net_say_goodbye(&team->net);
+    }
+    node_close(&team->node);
+    for (int i = 0; team->node.links && i < team->shape.local_size; i++)
+        if (team->node.links[i] >= 0)
+            close(team->node.links[i]);
+    for (int i = 0; i < team->net.count; i++)
+        close(team->net.links[i].fd);
+    free(team->node.links);
+    free(team->net.links);
+    free(team->net.arrivals.data);
+    free(team->node_of);
+    free(team->members);
+    free(team->node_starts);
+    free(team->blocks);
+    free(team->place_cuts);
+    free(team->local_cuts);
+    free(team->stage.data);
+    free(team);
+}
