@@ -5,6 +5,7 @@
 #include "daemon/log.h"
 #include "daemon/net/frames.h"
 #include "daemon/net/listener.h"
+#include "daemon/ops/http.h"
 #include "daemon/store/store.h"
 #include "daemon/system.h"
 #include "daemon/vw/vw.h"
@@ -35,6 +36,7 @@ struct server {
     struct store *store;
     struct net net;
     struct listener listeners[LISTENERS];
+    struct evhttp *http;
     Wire__DaemonStatus status;
     char network[ADDRESS_TEXT];
     struct event *alarm, *signals[sizeof SIGNALS / sizeof *SIGNALS];
@@ -85,6 +87,7 @@ static void discard_core(struct server *server)
     snprintf(text, sizeof text, "the daemon cannot store its state: %s", store_fault(server->store));
     text_printable(why, sizeof why, text, strlen(text));
     log_seldom(&server->complaints, LOG_ERR, "%s; it refuses changes until it can", why);
+    server->net.cannot_store = true;
     net_drop(&server->net, why);
     core_free(server->net.core);
     server->net.core = NULL;
@@ -117,9 +120,14 @@ static bool settle(struct server *server)
     }
     while (server->net.core) {
         tick(server);
-        if (!store_commit(server->store))
+        if (!store_commit(server->store)) {
             discard_core(server);
-        else if (!net_flush(&server->net))
+            break;
+        }
+        if (server->net.cannot_store && !store_is_failing(server->store))
+            log_say(LOG_NOTICE, "the daemon can store its state again");
+        server->net.cannot_store = store_is_failing(server->store);
+        if (!net_flush(&server->net))
             break;
     }
     return true;
@@ -234,19 +242,21 @@ static bool adopt_sockets(struct server *server)
 
 static bool open_listeners(struct server *server)
 {
+    static const struct protocol *const protocols[LISTENERS] = {
+        [LISTEN_TCP] = &FRAMES_PROTOCOL, [LISTEN_VW] = &VW_PROTOCOL, [LISTEN_SOCKET] = &FRAMES_PROTOCOL};
     for (int kind = 0; kind < LISTENERS; kind++)
-        server->listeners[kind] =
-            (struct listener){.net = &server->net, .protocol = kind == LISTEN_VW ? &VW_PROTOCOL : &FRAMES_PROTOCOL};
+        server->listeners[kind] = (struct listener){.net = &server->net, .protocol = protocols[kind]};
     if (!adopt_sockets(server))
         return false;
     for (int kind = 0; kind < LISTENERS; kind++) {
         const char *text = server->config.fixed.listen[kind];
         struct address address;
-        if (!*text || *server->listeners[kind].text || kind == LISTEN_HTTP)
+        if (!*text || *server->listeners[kind].text)
             continue;
         if (!choose_address(&server->config, kind, &address))
             return false;
-        if (!listener_bind(&server->listeners[kind], &address, server->net.tls ? 0660 : 0666))
+        if (!listener_bind(&server->listeners[kind], &address, server->net.tls ? 0660 : 0666) ||
+            (kind == LISTEN_HTTP && !(server->http = http_serve(&server->net, server->listeners[kind].fd))))
             return cannot_listen(kind, text, strerror(errno));
     }
     return true;
@@ -310,6 +320,8 @@ static bool start(struct server *server)
 
 static void stop(struct server *server)
 {
+    if (server->http)
+        evhttp_free(server->http);
     for (int kind = 0; kind < LISTENERS; kind++)
         listener_close(&server->listeners[kind]);
     net_drop(&server->net, NULL);

@@ -62,7 +62,7 @@ static void on_resume(evutil_socket_t fd, short what, void *argument)
 
 void listener_pause(struct listener *listener, int64_t ms)
 {
-    if (!*listener->text)
+    if (!listener->readable)
         return;
     event_del(listener->readable);
     daemon_timer(listener->resume, ms);
@@ -77,6 +77,8 @@ bool listener_adopt(struct listener *listener, int fd)
     listener->fd = fd;
     if (!*address_format(&listener->address, true, listener->text))
         snprintf(listener->text, sizeof listener->text, "an abstract socket");
+    if (!listener->protocol)
+        return true;
     listener->readable = event_new(listener->net->base, fd, EV_READ | EV_PERSIST, on_readable, listener);
     listener->resume = evtimer_new(listener->net->base, on_resume, listener);
     return listener->readable && listener->resume && event_add(listener->readable, NULL) == 0;

@@ -6,11 +6,11 @@
 
 struct listener {
     struct net *net;
-    const struct protocol *protocol;
+    const struct protocol *protocol; /* NULL if the caller accepts by itself */
+    int fd;
     struct address address;  /* as bound */
     char text[ADDRESS_TEXT]; /* the same; empty when off */
     /* The rest is private. */
-    int fd;
     bool owns_path;
     struct event *readable, *resume;
     struct log_limit complaints;

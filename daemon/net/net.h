@@ -38,6 +38,7 @@ struct net {
     struct conn *due;                 /* those that net_flush must look at */
     struct meeting *meetings;         /* Vowpal Wabbit's */
     uint64_t connections, turned_away;
+    bool cannot_store; /* from a failed commit until one succeeds */
     struct log_limit complaints;
 };
 

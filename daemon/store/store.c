@@ -35,7 +35,8 @@ struct store {
     sqlite3 *db;
     int lock;
     sqlite3_stmt *put, *erase[SELECTIONS];
-    bool failed;
+    bool failed;  /* since the last commit */
+    bool failing; /* at the last commit that had changes */
     char path[PATH_MAX];
     char fault[LIMIT_MESSAGE];
 };
@@ -271,13 +272,21 @@ bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit,
 
 bool store_commit(struct store *store)
 {
-    if (!store->failed && (sqlite3_get_autocommit(store->db) || run(store, "COMMIT")))
+    if (!store->failed && sqlite3_get_autocommit(store->db))
+        return true;
+    store->failing = store->failed || !run(store, "COMMIT");
+    if (!store->failing)
         return true;
     sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL); /* fails where SQLite has already rolled back */
     /* On a full disk, emptying the log lets the next transaction use its room. */
     sqlite3_wal_checkpoint(store->db, NULL);
     store->failed = false;
     return false;
+}
+
+bool store_is_failing(const struct store *store)
+{
+    return store->failing;
 }
 
 const char *store_fault(const struct store *store)

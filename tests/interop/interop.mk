@@ -10,8 +10,12 @@ INTEROP_PACKAGES += chromium
 .PHONY: test-interop interop-peers interop-packages
 
 CONDA_vw := vowpalwabbit=9.10.0 python=3.12 setuptools<81
-CONDA_prometheus := prometheus
-interop-peers: interop-packages conda-vw conda-prometheus
+interop-peers: interop-packages conda-vw $(PEERS)/prometheus/usr/bin/promtool
+
+# Unpacked, not installed: the package would start a server.
+$(PEERS)/prometheus/usr/bin/promtool: | interop-packages
+	@mkdir -p $(PEERS)/prometheus
+	cd $(PEERS)/prometheus && apt-get -qq download prometheus && dpkg -x prometheus_*.deb . && rm prometheus_*.deb
 
 interop-packages:
 	@tests/support/install-packages $(sort $(INTEROP_PACKAGES))

@@ -1,0 +1,46 @@
+#include "daemon/ops/metrics.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+struct series {
+    const char *name; /* a counter's ends in _total */
+    const char *help; /* NULL for a further series of the metric above */
+    const char *labels;
+    uint64_t value;
+};
+
+void metrics_write(const struct net *net, struct evbuffer *out)
+{
+    struct core_totals totals;
+    core_totals(net->core, &totals);
+    const struct series all[] = {
+        {"build_info", "The daemon's release.", "{version=\"" COORD_VERSION "\"}", 1},
+        {"store_failing", "1 while the daemon cannot store its state.", "", net->cannot_store},
+        {"connections", "Open connections, without HTTP.", "", net->connections},
+        {"connections_turned_away_total", "Connections closed for a wrong key, bad input or a missed deadline.", "",
+         net->turned_away},
+        {"requests_total", "Requests served, heartbeats included.", "", totals.requests},
+        {"jobs_open", "Jobs that have not ended.", "{state=\"forming\"}", totals.jobs_forming},
+        {"jobs_open", NULL, "{state=\"running\"}", totals.jobs_running},
+        {"jobs_open", NULL, "{state=\"recovering\"}", totals.jobs_recovering},
+        {"jobs_created_total", "Jobs created.", "", totals.jobs_created},
+        {"jobs_ended_total", "Jobs that have ended.", "{state=\"succeeded\"}", totals.jobs_succeeded},
+        {"jobs_ended_total", NULL, "{state=\"failed\"}", totals.jobs_failed},
+        {"jobs_ended_total", NULL, "{state=\"cancelled\"}", totals.jobs_cancelled},
+        {"jobs_ended_total", NULL, "{state=\"unknown\"}", totals.jobs_unknown},
+        {"jobs_ended_total", NULL, "{state=\"released\"}", totals.jobs_released},
+        {"generations_total", "Generations formed.", "", totals.generations},
+        {"workers", "Workers in open jobs.", "", totals.workers},
+        {"workers_late", "Workers that are holding up a collective.", "", totals.workers_late},
+        {"workers_unresponsive", "Workers silent for longer than unresponsive_after.", "", totals.workers_unresponsive},
+        {"workers_lost_total", "Workers that died or were cut off.", "", totals.workers_lost},
+        {"joins_refused_total", "Workers that were refused a place in a job.", "", totals.joins_refused},
+    };
+    for (const struct series *series = all; series < all + sizeof all / sizeof *all; series++) {
+        if (series->help)
+            evbuffer_add_printf(out, "# HELP coordinatord_%s %s\n# TYPE coordinatord_%s %s\n", series->name,
+                                series->help, series->name, strstr(series->name, "_total") ? "counter" : "gauge");
+        evbuffer_add_printf(out, "coordinatord_%s%s %" PRIu64 "\n", series->name, series->labels, series->value);
+    }
+}
