@@ -17,8 +17,10 @@ enum code {
     CODE_CANCELLED = 15,
     CODE_MISMATCH = 16,
     CODE_LINK = 17,
+    CODE_INTERRUPTED = 18,
     CODE_INPUT = 19,
     CODE_REGROUP = 20,
+    CODE_CHECKPOINT = 21,
 };
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "daemon/core/core.h"
 #include "proto/limits.h"
+#include "proto/stored.pb-c.h"
 
 #include <uthash.h>
 
@@ -32,6 +33,30 @@ enum job_state {
     JOB_STATES
 };
 
+/* The numbers are on disk. */
+enum member_state {
+    MEMBER_NEW,     /* waits for its first generation */
+    MEMBER_RUNNING, /* placed in the present one */
+    MEMBER_READY,   /* placed in the present one, and waits for the next */
+    MEMBER_LEFT,
+    MEMBER_LOST,
+    MEMBER_UNKNOWN, /* not seen since the daemon started: it may have left during the outage */
+    MEMBER_STATES
+};
+
+/* A client's interest in a job's end. */
+enum watch_kind {
+    WATCH_WAIT,
+    WATCH_LAUNCHER,
+    WATCH_KINDS
+};
+struct watch {
+    struct job *job; /* NULL if unused */
+    struct core_client *client;
+    uint64_t request;
+    struct watch *prev, *next;
+};
+
 struct core_client {
     enum core_protocol protocol;
     core_sender *send;
@@ -39,18 +64,81 @@ struct core_client {
     bool greeted;
     struct member *member; /* if it has joined a job that is still open */
     struct input *draft;   /* a file list that belongs to no job, for a dry run */
+    struct watch watches[WATCH_KINDS];
     struct core_client *prev, *next;
+};
+
+/* A worker, as the daemon knows it. */
+struct member {
+    struct job *job;
+    uint64_t key;
+    Wire__StoredWorker *record;
+    struct core_client *client;    /* NULL while it is not connected */
+    Wire__Endpoint *next_endpoint; /* while it waits for a generation */
+    core_time deadline;            /* of that wait */
+    core_time heard;               /* its last word, or the loss of its connection */
+    bool seen;                     /* since the daemon started */
+    bool can_list;                 /* it named the job's input itself */
+    bool unresponsive;
+    uint64_t late_ms;
+    UT_hash_handle hh;
 };
 
 struct job {
     uint64_t id;
+    Wire__StoredJob *record; /* the next four fields are copied from it on loading, and into it on saving */
     Wire__JobSpec *spec;
     enum job_state state;
-    uint32_t generation;   /* 0 until it has formed */
-    uint32_t size;         /* of the present generation */
-    struct member **ranks; /* the present generation's workers; NULL until it has formed */
-    struct input *input;   /* NULL if the job has none */
+    uint32_t generation; /* 0 until it has formed */
+    uint32_t size;       /* of the present generation */
+
+    /* An ended job has these only while `loaded`. */
+    bool loaded;
+    struct member *members; /* by token */
+    uint32_t count[MEMBER_STATES];
+    uint64_t last_key;
+    struct member **ranks;     /* the present generation's workers; NULL until it has formed */
+    struct member **claims;    /* by rank: the new members that brought one; NULL until there is one */
+    struct topology *topology; /* of the present generation */
+    uint64_t layout;
+    struct input *input; /* NULL if the job has none */
+
+    /* These matter only while it is open, and start afresh with the daemon. */
+    struct watch *watches[WATCH_KINDS];
+    struct member *lister; /* was asked for the file list */
+    core_time deadline;    /* for forming or recovering */
+    core_time heard;       /* from its creator or launcher */
+    bool launcher_seen;
+    bool regroup;         /* the workers have been told that newcomers wait */
+    Wire__Cause *timeout; /* reported, and waiting for the heartbeats that show who caused it */
+    core_time timeout_at;
+    core_time late_logged;
+    char *late, *refusal;
+
+    UT_hash_handle hh, by_name, by_token;
+    struct job *prev, *next; /* among the open or the ended */
+    struct job *next_loaded;
 };
+
+struct core {
+    struct core_settings settings;
+    struct core_io io;
+    core_time now, next_sweep;
+    Wire__StoredCounters counters;
+    struct core_totals totals;
+    struct core_client *clients;
+    struct job *jobs;     /* by id, and in order of id */
+    struct job *names[2]; /* for each protocol, the newest job of each name */
+    struct job *tokens;
+    struct job *open, *ended; /* oldest first */
+    size_t open_count, ended_count;
+    struct job *loaded; /* ended jobs that are in memory, the last one used first */
+};
+
+static inline bool job_is_open(const struct job *job)
+{
+    return job->state < JOB_SUCCEEDED;
+}
 
 /* The host of a rank in the present generation; NULL if the job has not formed. */
 const char *job_host(const struct job *job, uint32_t rank);
