@@ -103,7 +103,7 @@ $(STATIC): $(CLIENT_OBJECTS) $(PROTO_OBJECTS)
 	    $(OBJCOPY) --wildcard --keep-global-symbol='coord_*' $(B)/obj/coordclient.o && \
 	    rm -f $@ && $(AR) qcs $@ $(B)/obj/coordclient.o
 
-include $(sort $(wildcard client/*/*.mk conf/*.mk conf/*/*.mk docs/*.mk docs/*/*.mk tests/*.mk tests/*/*.mk))
+include $(sort $(wildcard client/*/*.mk daemon/*/*.mk conf/*.mk conf/*/*.mk docs/*.mk docs/*/*.mk tests/*.mk tests/*/*.mk))
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)
 
 all: $(PROGRAMS) $(SHARED) $(STATIC)

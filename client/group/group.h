@@ -17,6 +17,8 @@ struct coord_group {
     uint64_t id;       /* 0 for the job's own group; the same on all members of a subgroup */
     uint32_t generation;
     int rank, size;
+    uint64_t splits; /* made of this group so far */
+    bool timed_out;
     coord_reducer *reducer;
     size_t unit;
     void *context;

@@ -214,7 +214,8 @@ void coord_reader_close(coord_reader *reader);
  *             if (coord_recover(group, &model, sizeof model) != COORD_OK)
  *                 fail(coord_last_error());
  *
- * These calls take the group from coord_join, not a subgroup. No reader may be in use during them. */
+ * These calls take the group from coord_join, not a subgroup. No reader may be in use during them, and no
+ * subgroup during a recovery. */
 
 /* Collective. Keeps a copy of `state`, which must be the same on all ranks, together with each reader's position and
  * pass. If any rank sees success, all hold the copy. COORD_ERR_REGROUP also means that it holds. */

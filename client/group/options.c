@@ -1,0 +1,136 @@
+#include "client/group/options.h"
+
+#include "client/base/error.h"
+#include "client/session/spec.h"
+#include "proto/text.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    DEFAULT_JOIN_TIMEOUT_MS = 600 * 1000,
+    DEFAULT_TIMEOUT_MS = 1800 * 1000
+};
+
+/* An empty value counts as unset. */
+static const char *choose(const char *option, const char *variable, const char *fallback)
+{
+    const char *value = option && *option ? option : getenv(variable);
+    return value && *value ? value : fallback;
+}
+
+static coord_status read_count(int option, int unset, const char *variable, int *count)
+{
+    const char *text = choose(NULL, variable, NULL);
+    char given[16];
+    *count = unset;
+    if (option != unset) {
+        snprintf(given, sizeof given, "%d", option);
+        text = given;
+    }
+    if (!text)
+        return COORD_OK;
+    uint64_t value;
+    int least = unset + 1, most = LIMIT_WORKERS + unset;
+    if (!text_to_number(text, UINT64_MAX, &value) || value < (uint64_t)least)
+        return fail(COORD_ERR_ARGUMENT, "%s must be a whole number from %d, not \"%s\"", variable, least, text);
+    if (value > (uint64_t)most)
+        return fail(COORD_ERR_LIMIT, "%s is %s, past the limit of 65,536 workers in a job", variable, text);
+    *count = (int)value;
+    return COORD_OK;
+}
+
+static coord_status read_seconds(double option, const char *variable, int64_t *ms)
+{
+    const double longest = 1e10; /* three centuries: as good as for ever */
+    const char *text = choose(NULL, variable, NULL);
+    if (!(option >= 0))
+        return fail(COORD_ERR_ARGUMENT, "the option for %s must be a positive number of seconds", variable);
+    if (option > 0)
+        *ms = option < 0.001 ? 1 : (int64_t)((option < longest ? option : longest) * 1000);
+    else if (text && !text_to_ms(text, ms))
+        return fail(COORD_ERR_ARGUMENT, "%s must be a positive number of seconds, not \"%s\"", variable, text);
+    return COORD_OK;
+}
+
+static coord_status read_job(const char *job, struct settings *settings)
+{
+    if (!job)
+        return fail(COORD_ERR_ARGUMENT, "no job to join: set COORD_JOB, or start this program with `coordctl run`");
+    if (!job[strspn(job, "0123456789")]) {
+        if (!text_to_number(job, INT64_MAX, &settings->job_id) || !settings->job_id)
+            return fail(COORD_ERR_NO_JOB, "there is no job %s: ids start at 1, and a name is never all digits", job);
+        return COORD_OK;
+    }
+    const char *fault = text_name_fault(job);
+    if (fault)
+        return fail(strlen(job) > LIMIT_NAME ? COORD_ERR_LIMIT : COORD_ERR_ARGUMENT, "the job name \"%.40s\" %s", job,
+                    fault);
+    snprintf(settings->job_name, sizeof settings->job_name, "%s", job);
+    return COORD_OK;
+}
+
+static coord_status read_ports(const char *ports, struct settings *settings)
+{
+    if (!ports)
+        return COORD_OK;
+    char low_text[16];
+    const char *dash = strchr(ports, '-');
+    uint64_t low, high;
+    snprintf(low_text, sizeof low_text, "%.*s", (int)strcspn(ports, "-"), ports);
+    if (!text_to_number(low_text, UINT16_MAX, &low) || !text_to_number(dash ? dash + 1 : ports, UINT16_MAX, &high) ||
+        !low || low > high)
+        return fail(COORD_ERR_ARGUMENT, "COORD_PORTS must be a range such as 30000-30099, not \"%s\"", ports);
+    settings->low_port = (uint16_t)low;
+    settings->high_port = (uint16_t)high;
+    return COORD_OK;
+}
+
+static coord_status read_network(const coord_options *options, struct settings *settings)
+{
+    const char *transport = choose(options->transport, "COORD_TRANSPORT", "auto");
+    settings->tcp_only = !strcmp(transport, "tcp");
+    if (!settings->tcp_only && strcmp(transport, "auto") != 0)
+        return fail(COORD_ERR_ARGUMENT, "COORD_TRANSPORT must be auto or tcp, not \"%s\"", transport);
+
+    char system_name[LIMIT_HOST + 1] = "";
+    gethostname(system_name, LIMIT_HOST);
+    const char *host = choose(options->host, "COORD_HOST", system_name);
+    text_printable(settings->host, sizeof settings->host, host, strlen(host));
+
+    const char *advertise = choose(options->advertise, "COORD_ADVERTISE", NULL);
+    int family = advertise && strchr(advertise, ':') ? AF_INET6 : AF_INET;
+    struct in6_addr binary;
+    if (advertise && (inet_pton(family, advertise, &binary) != 1 ||
+                      !inet_ntop(family, &binary, settings->advertise, sizeof settings->advertise)))
+        return fail(COORD_ERR_ARGUMENT, "COORD_ADVERTISE must be an IP address, not \"%s\"", advertise);
+    return read_ports(choose(options->ports, "COORD_PORTS", NULL), settings);
+}
+
+coord_status settings_read(const coord_options *options, struct settings *settings)
+{
+    static const coord_options unset = COORD_OPTIONS_INIT;
+    *settings = (struct settings){.join_timeout_ms = DEFAULT_JOIN_TIMEOUT_MS, .timeout_ms = DEFAULT_TIMEOUT_MS};
+    options = options ? options : &unset;
+    /* A field added after job_options may be read only if struct_size covers it. */
+    if (options->struct_size < offsetof(coord_options, job_options) + sizeof options->job_options)
+        return fail(COORD_ERR_ARGUMENT, "coord_options must start from COORD_OPTIONS_INIT");
+    settings->address = choose(options->address, "COORD_ADDRESS", DEFAULT_ADDRESS);
+    settings->key_file = choose(options->key_file, "COORD_KEY_FILE", NULL);
+    settings->interrupt_fd = options->interrupt_fd;
+    coord_status status;
+    if ((status = read_job(choose(options->job, "COORD_JOB", NULL), settings)) ||
+        (status = read_count(options->rank, -1, "COORD_RANK", &settings->rank)) ||
+        (status = read_count(options->size, 0, "COORD_SIZE", &settings->size)) ||
+        (status = read_seconds(options->join_timeout, "COORD_JOIN_TIMEOUT", &settings->join_timeout_ms)) ||
+        (status = read_seconds(options->timeout, "COORD_TIMEOUT", &settings->timeout_ms)) ||
+        (status = read_network(options, settings)))
+        return status;
+    if (settings->size && settings->rank >= settings->size)
+        return fail(COORD_ERR_ARGUMENT, "there is no rank %d in a job of size %d: ranks start at 0", settings->rank,
+                    settings->size);
+    return options->job_options ? spec_parse(options->job_options, &settings->spec) : COORD_OK;
+}

@@ -1,0 +1,107 @@
+/* The links to this worker's neighbours in the spanning tree. They carry only news of failure, so that a death reaches
+ * every rank at once, under the right name and without the daemon: each part of the tree that a dead rank leaves behind
+ * holds one of its neighbours. */
+#include "client/group/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static void neighbour_close(struct worker *worker, struct neighbour *neighbour)
+{
+    if (neighbour->fd < 0)
+        return;
+    epoll_ctl(worker->epoll, EPOLL_CTL_DEL, neighbour->fd, NULL);
+    close(neighbour->fd);
+    neighbour->fd = -1;
+}
+
+void tree_close(struct worker *worker)
+{
+    for (int i = 0; i < NEIGHBOURS; i++)
+        neighbour_close(worker, &worker->neighbours[i]);
+}
+
+/* A link carries three small notices at most, so a send never finds it full. One that fails shows on reading. */
+void tree_tell(struct worker *worker, const struct cause *cause, bool leaving)
+{
+    Wire__Cause wire;
+    Wire__Notice notice = WIRE__NOTICE__INIT;
+    notice.cause = cause ? cause_to_wire(cause, &wire) : NULL;
+    notice.leaving = leaving;
+    size_t size;
+    uint8_t *frame = frame_pack(&notice, &size);
+    for (int i = 0; frame && i < NEIGHBOURS; i++)
+        if (worker->neighbours[i].fd >= 0)
+            send(worker->neighbours[i].fd, frame, size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    free(frame);
+}
+
+void tree_watch(struct worker *worker, const struct link_peer *peers, size_t count)
+{
+    int error = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct neighbour *neighbour = &worker->neighbours[i];
+        *neighbour = (struct neighbour){.fd = peers[i].fd, .rank = peers[i].rank};
+        memcpy(neighbour->label, peers[i].label, sizeof neighbour->label);
+        struct epoll_event event = {.events = EPOLLIN, .data.ptr = neighbour};
+        if (epoll_ctl(worker->epoll, EPOLL_CTL_ADD, neighbour->fd, &event))
+            error = errno;
+    }
+    tree_tell(worker, &worker->ended, false);
+    if (error) {
+        struct cause cause;
+        errno = error;
+        cause_set(&cause, COORD_ERR_SYSTEM, -1, "%s cannot watch its links: %m", worker->self.label);
+        worker_end_generation(worker, &cause);
+    }
+}
+
+/* False if the link has nothing more to say. */
+static bool take_notice(struct worker *worker, struct neighbour *neighbour, size_t length)
+{
+    Wire__Notice *notice = frame_unpack(&wire__notice__descriptor, neighbour->buffer + FRAME_HEADER, length);
+    bool stays = !notice || !notice->leaving;
+    neighbour->linked = true;
+    if (notice && notice->cause) {
+        struct cause cause;
+        cause_from_wire(&cause, notice->cause);
+        worker_end_generation(worker, &cause);
+    }
+    frame_free(notice);
+    neighbour->filled -= FRAME_HEADER + length;
+    memmove(neighbour->buffer, neighbour->buffer + FRAME_HEADER + length, neighbour->filled);
+    return stays;
+}
+
+void tree_read(struct worker *worker, struct neighbour *neighbour)
+{
+    if (neighbour->fd < 0)
+        return;
+    ssize_t got = recv(neighbour->fd, neighbour->buffer + neighbour->filled,
+                       sizeof neighbour->buffer - neighbour->filled, MSG_DONTWAIT);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (got <= 0) {
+        struct cause cause;
+        if (got < 0 && errno != ECONNRESET && errno != EPIPE)
+            cause_set(&cause, COORD_ERR_LOST, neighbour->rank, "%s was cut off from %s: %m", neighbour->label,
+                      worker->self.label);
+        else
+            cause_set(&cause, COORD_ERR_LOST, neighbour->rank, "%s died: its process ended before it left the job",
+                      neighbour->label);
+        if (neighbour->linked)
+            worker_end_generation(worker, &cause);
+        neighbour_close(worker, neighbour);
+        return;
+    }
+    neighbour->filled += got;
+    while (neighbour->filled >= FRAME_HEADER && neighbour->filled - FRAME_HEADER >= frame_length(neighbour->buffer))
+        if (!take_notice(worker, neighbour, frame_length(neighbour->buffer))) {
+            neighbour_close(worker, neighbour);
+            return;
+        }
+}
