@@ -32,6 +32,7 @@ struct invocation {
     const char *key_file;                /* --key-file, else COORD_KEY_FILE, else NULL */
     struct session *session;             /* after ctl_connect */
     struct private_daemon *daemon;       /* after ctl_start_daemon */
+    char *scratch;                       /* after ctl_make_scratch */
     int exit_status;                     /* if not 0, replaces the status that the result would give */
 };
 
@@ -58,14 +59,19 @@ struct command {
 /* Opens invocation->session, to the system socket unless there is an address. `hooks` may be NULL. */
 coord_status ctl_connect(struct invocation *invocation, const struct session_hooks *hooks);
 
-/* session_call with the usual deadline; connects first if need be. A reply whose body is not `expected` is an error.
- * `reply` may be NULL. */
+/* session_call with the usual deadline; connects first if need be. A reply whose body is not `expected` is an error,
+ * unless that is WIRE__REPLY__BODY__NOT_SET. `reply` may be NULL. */
 coord_status ctl_call(struct invocation *invocation, const Wire__Request *request, Wire__Reply__BodyCase expected,
                       Wire__Reply **reply);
 
 /* Starts a daemon that lasts until the command ends, and makes its socket the invocation's address. */
 coord_status ctl_start_daemon(struct invocation *invocation);
-void ctl_stop_daemon(struct private_daemon *daemon);
+
+/* Makes invocation->scratch, a directory for this user alone, unless it is there already. */
+coord_status ctl_make_scratch(struct invocation *invocation);
+
+/* Closes the session, stops the private daemon and removes the scratch directory. main.c calls it in the end. */
+void ctl_release(struct invocation *invocation);
 
 /* Reads a JOB argument, an id or a name, which `job` borrows. NULL stands for COORD_JOB. */
 coord_status ctl_parse_job(const char *text, Wire__JobRef *job);

@@ -1,0 +1,139 @@
+/* The commands' requests to the daemon, and the arguments that several of them take. */
+#include "client/base/clock.h"
+#include "client/coordctl/coordctl.h"
+#include "proto/frame.h"
+#include "proto/json.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+coord_status ctl_connect(struct invocation *invocation, const struct session_hooks *hooks)
+{
+    bool by_default = !invocation->address;
+    if (by_default)
+        invocation->address = SYSTEM_SOCKET;
+    struct session_config config = {.address = invocation->address, .key_file = invocation->key_file};
+    if (hooks)
+        config.hooks = *hooks;
+    coord_status status = session_open(&config, clock_ms() + CTL_ANSWER_MS, -1, &invocation->session);
+    if (status == COORD_ERR_DAEMON && by_default)
+        error_set("%s; start it with `systemctl start coordinatord`, or name another with --address or COORD_ADDRESS",
+                  coord_last_error());
+    return status;
+}
+
+coord_status ctl_call(struct invocation *invocation, const Wire__Request *request, Wire__Reply__BodyCase expected,
+                      Wire__Reply **reply)
+{
+    Wire__Reply *answer = NULL;
+    coord_status status = invocation->session ? COORD_OK : ctl_connect(invocation, NULL);
+    if (!status)
+        status = session_call(invocation->session, request, clock_ms() + CTL_ANSWER_MS, -1, &answer);
+    if (!status && expected && answer->body_case != expected)
+        status = fail(COORD_ERR_PROTOCOL, "the daemon at %s gave an answer of the wrong kind", invocation->address);
+    if (reply)
+        *reply = status ? NULL : answer;
+    if (!reply || status)
+        frame_free(answer);
+    return status;
+}
+
+coord_status ctl_parse_job(const char *text, Wire__JobRef *job)
+{
+    *job = (Wire__JobRef)WIRE__JOB_REF__INIT;
+    if (!text && !(text = getenv("COORD_JOB")))
+        return fail(COORD_ERR_ARGUMENT, "say which job, by its id or name; `coordctl status` lists them");
+    const char *fault = text_name_fault(text);
+    if (fault)
+        return fail(COORD_ERR_ARGUMENT, "the job's name %s", fault);
+    if (text[strspn(text, "0123456789")])
+        job->name = (char *)text;
+    else if (!text_to_number(text, UINT64_MAX, &job->id) || !job->id)
+        return fail(COORD_ERR_NO_JOB, "there is no job %s", text);
+    return COORD_OK;
+}
+
+coord_status ctl_parse_number(const char *option, const char *text, uint64_t low, uint64_t high, uint64_t *number)
+{
+    if (!text)
+        return fail(COORD_ERR_ARGUMENT, "--%s is needed; see --help", option);
+    if (!text_to_number(text, UINT64_MAX, number) || *number < low)
+        return fail(COORD_ERR_ARGUMENT, "--%s must be a whole number from %ju, not '%s'", option, (uintmax_t)low, text);
+    if (*number > high)
+        return fail(COORD_ERR_ARGUMENT, "--%s %s is past the limit of %ju", option, text, (uintmax_t)high);
+    return COORD_OK;
+}
+
+/* Moves the items of one repeated message field to the end of another. */
+static coord_status move_items(void *to_items, size_t *to_count, const void *items, size_t *count)
+{
+    void **list;
+    memcpy(&list, to_items, sizeof list);
+    if (!*count)
+        return COORD_OK;
+    if (!(list = reallocarray(list, *to_count + *count, sizeof *list)))
+        return fail_memory();
+    memcpy(list + *to_count, items, *count * sizeof *list);
+    memcpy(to_items, &list, sizeof list);
+    *to_count += *count;
+    *count = 0;
+    return COORD_OK;
+}
+
+static coord_status add_page(Wire__Status **whole, Wire__Reply *reply, bool one_job)
+{
+    Wire__Status *page = reply->status;
+    if (one_job && page->n_jobs != 1)
+        return fail(COORD_ERR_PROTOCOL, "the daemon described %zu jobs when asked for one", page->n_jobs);
+    if (!*whole) {
+        *whole = page;
+        reply->status = NULL;
+        return COORD_OK;
+    }
+    (*whole)->next_page = page->next_page;
+    if (!one_job)
+        return move_items(&(*whole)->jobs, &(*whole)->n_jobs, page->jobs, &page->n_jobs);
+    Wire__JobStatus *job = (*whole)->jobs[0];
+    return move_items(&job->workers, &job->n_workers, page->jobs[0]->workers, &page->jobs[0]->n_workers);
+}
+
+coord_status ctl_status(struct invocation *invocation, const Wire__JobRef *job, Wire__Status **status)
+{
+    Wire__StatusRequest query = WIRE__STATUS_REQUEST__INIT;
+    Wire__Request request = CTL_REQUEST(STATUS, status, &query);
+    if (job) {
+        query.id = job->id;
+        query.name = job->name;
+    }
+    *status = NULL;
+    do {
+        Wire__Reply *reply;
+        coord_status result = ctl_call(invocation, &request, WIRE__REPLY__BODY_STATUS, &reply);
+        if (!result)
+            result = add_page(status, reply, job);
+        frame_free(reply);
+        if (result) {
+            frame_free(*status);
+            *status = NULL;
+            return result;
+        }
+        query.page = (*status)->next_page;
+        if (job)
+            query.id = (*status)->jobs[0]->id; /* the name may pass to a new job between pages */
+    } while (query.page);
+    return COORD_OK;
+}
+
+coord_status ctl_print_json(const void *message)
+{
+    json_t *json = json_from_message(message);
+    if (!json)
+        return fail_memory();
+    json_dumpf(json, stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(json);
+    return COORD_OK;
+}

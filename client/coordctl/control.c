@@ -1,0 +1,111 @@
+/* coordctl wait, cancel and keygen. */
+#include "client/base/clock.h"
+#include "client/coordctl/coordctl.h"
+#include "proto/frame.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+#include "proto/tls.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    RECHECK_MS = 60000, /* a job may take days, but a daemon that has gone for good must be noticed */
+    EXIT_TIMEOUT = 124, /* as timeout(1) has it */
+};
+
+static coord_status verdict(const Wire__JobStatus *job)
+{
+    if (!strcmp(job->state, "succeeded") || !strcmp(job->state, "released"))
+        return COORD_OK;
+    return fail(COORD_ERR_ABORTED, "job %" PRIu64 " ended as %s%s%s", job->id, job->state, job->cause ? ": " : "",
+                job->cause ? job->cause->message : "");
+}
+
+static coord_status wait_for_job(struct invocation *invocation)
+{
+    const char *timeout = invocation->values[0];
+    int64_t ms = 0;
+    if (timeout && !text_to_ms(timeout, &ms))
+        return fail(COORD_ERR_ARGUMENT, "--timeout must be a positive number of seconds, not '%s'", timeout);
+    int64_t deadline = timeout ? clock_ms() + ms : NO_DEADLINE;
+    Wire__JobRef ref;
+    coord_status status = ctl_parse_job(invocation->operands[0], &ref);
+    for (bool ended = false; !status && !ended;) {
+        Wire__Status *now;
+        if ((status = ctl_status(invocation, &ref, &now)))
+            break;
+        const Wire__JobStatus *job = now->jobs[0];
+        ref.id = job->id;
+        ended = job->ended;
+        if (ended) {
+            status = verdict(job);
+        } else if (!clock_left(deadline)) {
+            invocation->exit_status = EXIT_TIMEOUT;
+            status = fail(COORD_ERR_TIMEOUT, "job %" PRIu64 " is still %s after %s s", job->id, job->state, timeout);
+        } else {
+            int64_t until = clock_left(deadline) < RECHECK_MS ? deadline : clock_ms() + RECHECK_MS;
+            status = session_call(invocation->session, &(Wire__Request)CTL_REQUEST(WAIT, wait, &ref), until, -1, NULL);
+            if (status == COORD_ERR_TIMEOUT || status == COORD_ERR_DAEMON)
+                status = COORD_OK; /* the next status tells */
+        }
+        frame_free(now);
+    }
+    return status;
+}
+
+const struct command wait_command = {
+    .name = "wait",
+    .usage = "[JOB] [--timeout SECONDS]",
+    .summary = "wait for a job to end, and say how it did",
+    .description = "Waits until JOB (an id or a name; default COORD_JOB) has ended, also across a\n"
+                   "restart of the daemon. Exits with 0 if it succeeded, or was a Vowpal Wabbit job\n"
+                   "whose nodes got their tree. Otherwise prints the first cause and exits with 1.\n",
+    .options = {{"timeout", "SECONDS", "give up after this long, with status 124", 0}},
+    .max_operands = 1,
+    .run = wait_for_job,
+};
+
+static coord_status cancel_job(struct invocation *invocation)
+{
+    Wire__JobRef ref;
+    coord_status status = ctl_parse_job(invocation->operands[0], &ref);
+    if (status)
+        return status;
+    Wire__Cancel cancel = WIRE__CANCEL__INIT;
+    cancel.job = &ref;
+    if (invocation->values[0])
+        cancel.reason = (char *)invocation->values[0];
+    return ctl_call(invocation, &(Wire__Request)CTL_REQUEST(CANCEL, cancel, &cancel), WIRE__REPLY__BODY__NOT_SET, NULL);
+}
+
+const struct command cancel_command = {
+    .name = "cancel",
+    .usage = "JOB [--reason TEXT]",
+    .summary = "end a job",
+    .description = "Ends JOB (an id or a name). Its workers' calls fail with the reason, and\n"
+                   "`coordctl run` stops the processes that it started.\n",
+    .options = {{"reason", "TEXT", "why, for the workers and for status", 0}},
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = cancel_job,
+};
+
+static coord_status make_key(struct invocation *invocation)
+{
+    char why[LIMIT_MESSAGE];
+    return tls_key_create(invocation->operands[0], why, sizeof why) ? COORD_OK : fail(COORD_ERR_SYSTEM, "%s", why);
+}
+
+const struct command keygen_command = {
+    .name = "keygen",
+    .usage = "FILE",
+    .summary = "make a key for a cluster",
+    .description = "Writes a new key to FILE, which must not exist, readable by you alone. Name it\n"
+                   "as key_file in the daemon's configuration, and give workers on other hosts a\n"
+                   "copy, named by COORD_KEY_FILE.\n",
+    .min_operands = 1,
+    .max_operands = 1,
+    .offline = true,
+    .run = make_key,
+};

@@ -1,0 +1,88 @@
+/* coordctl create, and the making of a job for other commands. */
+#include "client/coordctl/coordctl.h"
+#include "client/input/listing.h"
+#include "proto/frame.h"
+#include "proto/limits.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+static void show_scan(void *context, uint64_t done, uint64_t total)
+{
+    (void)context;
+    if (done < total)
+        fprintf(stderr, "\rcoordctl: scanning the input: %.0f%%", 100.0 * (double)done / (double)total);
+    else
+        fputs("\r\033[K", stderr);
+}
+
+static coord_status call_daemon(void *invocation, const Wire__Request *request, Wire__Reply **reply)
+{
+    return ctl_call(invocation, request, WIRE__REPLY__BODY__NOT_SET, reply);
+}
+
+static coord_status send_job(struct invocation *invocation, bool launched, const struct listing *listing, uint64_t *job)
+{
+    uint8_t token[TOKEN_SIZE];
+    if (getrandom(token, sizeof token, 0) != sizeof token)
+        return fail(COORD_ERR_SYSTEM, "cannot get random bytes: %m");
+    Wire__Create create = WIRE__CREATE__INIT;
+    create.spec = invocation->spec;
+    create.launched = launched;
+    create.token = (ProtobufCBinaryData){sizeof token, token};
+    Wire__Reply *reply;
+    coord_status status =
+        ctl_call(invocation, &(Wire__Request)CTL_REQUEST(CREATE, create, &create), WIRE__REPLY__BODY_STANDING, &reply);
+    if (status)
+        return status;
+    *job = reply->standing->job;
+    frame_free(reply);
+    if (listing && (status = listing_send(listing, *job, call_daemon, invocation))) {
+        Wire__JobRef ref = WIRE__JOB_REF__INIT;
+        ref.id = *job;
+        Wire__Cancel cancel = WIRE__CANCEL__INIT;
+        cancel.job = &ref;
+        cancel.reason = (char *)coord_last_error();
+        session_post(invocation->session, &(Wire__Request)CTL_REQUEST(CANCEL, cancel, &cancel), false);
+    }
+    return status;
+}
+
+coord_status ctl_create(struct invocation *invocation, bool launched, uint64_t *job)
+{
+    struct listing *listing = NULL;
+    coord_status status = COORD_OK;
+    if (invocation->spec->input)
+        status = listing_make(invocation->spec->input, isatty(STDERR_FILENO) ? show_scan : NULL, NULL, &listing);
+    if (!status)
+        status = send_job(invocation, launched, listing, job);
+    listing_free(listing);
+    return status;
+}
+
+static coord_status create(struct invocation *invocation)
+{
+    uint64_t size, job;
+    coord_status status = ctl_parse_number("size", invocation->values[0], 1, LIMIT_WORKERS, &size);
+    if (status)
+        return status;
+    invocation->spec->size = (uint32_t)size;
+    if (!(status = ctl_create(invocation, false, &job)))
+        printf("%" PRIu64 "\n", job);
+    return status;
+}
+
+const struct command create_command = {
+    .name = "create",
+    .usage = "--size N [JOB OPTIONS]",
+    .summary = "make a job for workers that something else starts",
+    .description = "Makes a job and prints its id. Start its workers by any means, with COORD_JOB\n"
+                   "set to that id. The input is listed here, and must have the same paths on every\n"
+                   "worker's host.\n\n"
+                   "  export COORD_JOB=$(coordctl create --size 8 --input data/ --format csv)\n",
+    .options = {{"size", "N", "the number of workers", 'n'}},
+    .job_options = true,
+    .run = create,
+};

@@ -1,0 +1,15 @@
+/* Starts a job's workers on this host and sees them to the end. */
+#ifndef CLIENT_COORDCTL_LAUNCHER_H
+#define CLIENT_COORDCTL_LAUNCHER_H
+
+#include "client/coordctl/coordctl.h"
+
+enum {
+    EXIT_SIGNALLED = 128 /* plus the signal's number, as shells have it */
+};
+
+/* Creates the job of invocation->spec and runs the operands once for each rank, in the child of process_guard. Returns
+ * once no process is left and all output is written; the error is the job's first cause. */
+coord_status launcher_run(struct invocation *invocation);
+
+#endif

@@ -1,0 +1,122 @@
+/* coordctl run: chooses the daemon and makes the workers' surroundings; launcher.c does the rest. */
+#include "client/coordctl/launcher.h"
+#include "client/coordctl/process.h"
+#include "proto/limits.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Tells the planner that all ranks are here, which it cannot learn from workers that never join. */
+static coord_status name_host(Wire__InputSpec *input)
+{
+    if (!input || input->n_hosts)
+        return COORD_OK;
+    char system[LIMIT_HOST + 1] = "";
+    gethostname(system, LIMIT_HOST);
+    const char *host = getenv("COORD_HOST");
+    if (!(input->hosts = malloc(sizeof *input->hosts)) || !(input->hosts[0] = strdup(host && *host ? host : system)))
+        return fail_memory();
+    input->n_hosts = 1;
+    return COORD_OK;
+}
+
+/* Puts this coordctl first on PATH by a link: its whole directory could hide the user's own python or the like. */
+static coord_status share_self(const char *scratch)
+{
+    char self[PATH_MAX], link[PATH_MAX], *path;
+    snprintf(link, sizeof link, "%s/coordctl", scratch);
+    if (!realpath("/proc/self/exe", self) || symlink(self, link))
+        return fail(COORD_ERR_SYSTEM, "cannot link %s to this program: %m", link);
+    const char *before = getenv("PATH");
+    if (asprintf(&path, "%s:%s", scratch, before ? before : "/usr/local/bin:/usr/bin:/bin") < 0)
+        return fail_memory();
+    int failed = setenv("PATH", path, 1);
+    free(path);
+    return failed ? fail_memory() : COORD_OK;
+}
+
+/* A path is made absolute, since a worker may change its directory. */
+static coord_status export(const char *name, const char *value, bool is_path)
+{
+    char absolute[PATH_MAX];
+    if (is_path && value[0] != '/' && realpath(value, absolute))
+        value = absolute;
+    return setenv(name, value, 1) ? fail_memory() : COORD_OK;
+}
+
+static coord_status launch(struct invocation *invocation)
+{
+    struct rlimit files; /* two pipes for each worker */
+    if (!getrlimit(RLIMIT_NOFILE, &files) && files.rlim_cur < 4 * (rlim_t)invocation->spec->size)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    coord_status status = COORD_OK;
+    if (!invocation->address && access(SYSTEM_SOCKET, F_OK) && errno == ENOENT)
+        status = ctl_start_daemon(invocation);
+    const char *address = invocation->address ? invocation->address : SYSTEM_SOCKET;
+    if (!status)
+        status = export("COORD_ADDRESS", address, strchr(address, '/'));
+    if (!status && invocation->key_file)
+        status = export("COORD_KEY_FILE", invocation->key_file, true);
+    if (!status && !(status = share_self(invocation->scratch)))
+        status = launcher_run(invocation);
+    return status;
+}
+
+/* Ends as the launcher did. A shell breaks off a loop only if its command has died of the SIGINT. */
+static coord_status mirror(struct invocation *invocation, int wait_status)
+{
+    int exit_status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : EXIT_SIGNALLED + WTERMSIG(wait_status);
+    invocation->exit_status = exit_status;
+    if (exit_status == EXIT_SIGNALLED + SIGINT) {
+        ctl_release(invocation);
+        raise(SIGINT);
+    }
+    char failure[LIMIT_NAME];
+    if (WIFSIGNALED(wait_status))
+        return fail(COORD_ERR_SYSTEM, "the process that oversaw the workers %s",
+                    process_failure(wait_status, failure, sizeof failure));
+    return COORD_OK;
+}
+
+static coord_status run(struct invocation *invocation)
+{
+    uint64_t size;
+    coord_status status = ctl_parse_number("size", invocation->values[0], 1, LIMIT_WORKERS, &size);
+    if (status)
+        return status;
+    invocation->spec->size = (uint32_t)size;
+    /* A closed standard stream would lend its number to one of our own descriptors. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return fail(COORD_ERR_SYSTEM, "cannot open /dev/null: %m");
+    int wait_status;
+    if ((status = name_host(invocation->spec->input)) || (status = ctl_make_scratch(invocation)) ||
+        (status = process_guard(&wait_status)))
+        return status;
+    return wait_status < 0 ? launch(invocation) : mirror(invocation, wait_status);
+}
+
+const struct command run_command = {
+    .name = "run",
+    .usage = "-n N [JOB OPTIONS] -- COMMAND...",
+    .summary = "make a job and run its workers on this host",
+    .description = "Makes a job and runs COMMAND once for each rank, with COORD_ADDRESS, COORD_JOB,\n"
+                   "COORD_RANK and COORD_SIZE set. Each line of output starts with its rank; rank 0\n"
+                   "gets standard input. Exits with 0 only if the job succeeded, and otherwise\n"
+                   "prints the first cause last. Ctrl-C cancels the job. No process is left behind.\n\n"
+                   "With no address and no system socket, it starts a private daemon for the run.\n\n"
+                   "  coordctl run -n 4 --input data/ --format csv --header -- ./train\n",
+    .options = {{"size", "N", "the number of workers", 'n'}},
+    .min_operands = 1,
+    .max_operands = INT_MAX,
+    .job_options = true,
+    .runs_words = true,
+    .run = run,
+};

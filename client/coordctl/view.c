@@ -1,0 +1,201 @@
+/* What has nothing to say is left out, so that what is wrong stands out. */
+#include "client/coordctl/view.h"
+
+#include "client/coordctl/table.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+static struct short_text time_between(uint64_t start_ms, uint64_t end_ms)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (!end_ms)
+        end_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return short_time(end_ms > start_ms ? end_ms - start_ms : 0);
+}
+
+static struct short_text date(uint64_t ms)
+{
+    struct short_text out = {""};
+    struct tm local;
+    if (localtime_r(&(time_t){(time_t)(ms / 1000)}, &local))
+        strftime(out.text, sizeof out.text, "%F %T", &local);
+    return out;
+}
+
+static struct short_text number(bool shown, uint64_t value)
+{
+    struct short_text out = {""};
+    if (shown)
+        snprintf(out.text, sizeof out.text, "%" PRIu64, value);
+    return out;
+}
+
+static struct short_text rate(const struct view *view, const Wire__JobStatus *job)
+{
+    struct short_text out = {""};
+    for (size_t i = 0; view->earlier && !job->ended && i < view->earlier->n_jobs; i++) {
+        const Wire__JobStatus *then = view->earlier->jobs[i];
+        if (then->id != job->id)
+            continue;
+        if (then->generation == job->generation && then->operations <= job->operations && job->operations) {
+            double value = 1000.0 * (double)(job->operations - then->operations) / (double)view->earlier_ms;
+            snprintf(out.text, sizeof out.text, "%.*f", value < 100, value);
+        }
+        break;
+    }
+    return out;
+}
+
+/* How far some workers are through the earliest pass that any of them is in. */
+static struct short_text progress(Wire__WorkerStatus *const *workers, size_t count)
+{
+    uint64_t pass = UINT64_MAX;
+    for (size_t i = 0; i < count; i++)
+        if (workers[i]->bytes_total && workers[i]->pass < pass)
+            pass = workers[i]->pass;
+    double done = 0, total = 0;
+    for (size_t i = 0; i < count; i++) {
+        done += (double)(workers[i]->pass > pass ? workers[i]->bytes_total : workers[i]->bytes_read);
+        total += (double)workers[i]->bytes_total;
+    }
+    struct short_text out = {""};
+    if (total > 0)
+        snprintf(out.text, sizeof out.text, "%d%% of pass %" PRIu64, (int)(100 * done / total), pass + 1);
+    return out;
+}
+
+static void view_daemon(FILE *out, const Wire__DaemonStatus *daemon)
+{
+    const char *const listeners[][2] = {{"socket", daemon->socket},
+                                        {"workers", daemon->listen},
+                                        {"vw", daemon->vw_listen},
+                                        {"http", daemon->http_listen}};
+    char places[LIMIT_MESSAGE] = "";
+    for (size_t i = 0; i < sizeof listeners / sizeof *listeners; i++)
+        if (*listeners[i][1])
+            text_append(places, sizeof places, "%s%s %s", *places ? ", " : "", listeners[i][0], listeners[i][1]);
+    print_line(out, "coordinatord %s, pid %" PRIu32 ", up %s", daemon->version, daemon->pid,
+               time_between(daemon->started_ms, 0).text);
+    print_line(out, "Listening: %s", places);
+    fputc('\n', out);
+}
+
+coord_status view_jobs(const struct view *view, const Wire__Status *status)
+{
+    if (status->daemon)
+        view_daemon(view->out, status->daemon);
+    if (!status->n_jobs)
+        print_line(view->out, "No jobs.");
+    struct table table = {0};
+    table_head(&table, (const char *[]){"ID", "NAME", "STATE", "WORKERS", "TIME", "OPS/S", "INPUT", "DETAIL", NULL});
+    for (size_t i = 0; i < status->n_jobs; i++) {
+        const Wire__JobStatus *job = status->jobs[i];
+        table_cell(&table, "%" PRIu64, job->id);
+        table_cell(&table, "%s", *job->name ? job->name : "-");
+        table_cell(&table, "%s", job->state);
+        table_cell(&table, "%" PRIu32 "/%" PRIu32, job->joined, job->size);
+        table_cell(&table, "%s", time_between(job->created_ms, job->ended_ms).text);
+        table_cell(&table, "%s", rate(view, job).text);
+        table_cell(&table, "%s", progress(job->workers, job->n_workers).text);
+        if (job->cause)
+            table_cell(&table, "%s", job->cause->message);
+        else if (*job->missing)
+            table_cell(&table, "waiting for %s", job->missing);
+        else
+            table_cell(&table, "%s", job->late);
+    }
+    return table_print(&table, view->out);
+}
+
+void view_title(FILE *out, const Wire__JobStatus *job)
+{
+    print_line(out, "Job %" PRIu64 "%s%s%s: %s, %" PRIu32 "/%" PRIu32 " workers", job->id, *job->name ? " (" : "",
+               job->name, *job->name ? ")" : "", job->state, job->joined, job->size);
+}
+
+static void view_fact(FILE *out, const char *label, const char *text)
+{
+    if (*text)
+        print_line(out, "  %-13s%s", label, text);
+}
+
+static void view_facts(const struct view *view, const Wire__JobStatus *job)
+{
+    FILE *out = view->out;
+    view_fact(out, "First cause:", job->cause ? job->cause->message : "");
+    view_fact(out, "Missing:", job->missing);
+    view_fact(out, "Held up by:", job->late);
+    view_fact(out, "Last refusal:", job->refusal);
+    print_line(out, "  Created:     %s, %s %s", date(job->created_ms).text, job->ended ? "ended after" : "open for",
+               time_between(job->created_ms, job->ended_ms).text);
+    if (job->input) {
+        struct short_text read = progress(job->workers, job->n_workers);
+        print_line(out, "  Input:       %" PRIu64 " file%s, %s%s%s", job->input->files,
+                   job->input->files == 1 ? "" : "s", short_size(job->input->bytes).text, *read.text ? ", " : "",
+                   read.text);
+    }
+    struct short_text speed = rate(view, job);
+    if (job->operations)
+        print_line(out, "  Operations:  %" PRIu64 "%s%s%s", job->operations, *speed.text ? ", " : "", speed.text,
+                   *speed.text ? " a second" : "");
+    view_fact(out, "Protocol:", strcmp(job->protocol, "coord") ? job->protocol : "");
+    view_fact(out, "On failure:", strcmp(job->on_failure, "fail") ? job->on_failure : "");
+    view_fact(out, "Generation:", number(job->generation > 1, job->generation).text);
+    view_fact(out, "Last commit:", number(job->commit, job->commit).text);
+}
+
+static coord_status view_generations(FILE *out, const Wire__JobStatus *job)
+{
+    if (!job->n_generations || (job->ended && job->generation <= 1))
+        return COORD_OK;
+    struct table table = {0};
+    table_head(&table, (const char *[]){"GENERATION", "SIZE", "ENDED", "LOST", "CAUSE", NULL});
+    for (size_t i = 0; i < job->n_generations; i++) {
+        const Wire__GenerationStatus *generation = job->generations[i];
+        table_cell(&table, "%" PRIu32, generation->generation);
+        table_cell(&table, "%" PRIu32, generation->size);
+        table_cell(&table, "%s", date(generation->ended_ms).text);
+        table_cell(&table, "%s", generation->lost);
+        table_cell(&table, "%s", generation->cause ? generation->cause->message : "");
+    }
+    fputc('\n', out);
+    return table_print(&table, out);
+}
+
+static void add_worker(struct table *table, Wire__WorkerStatus *worker)
+{
+    table_cell(table, "%s", worker->rank < 0 ? "-" : number(true, (uint64_t)worker->rank).text);
+    table_cell(table, "%s", worker->host);
+    table_cell(table, "%s", number(worker->pid, worker->pid).text);
+    if (!strcmp(worker->state, "unresponsive"))
+        table_cell(table, "%s %s", worker->state, short_time(worker->silent_ms).text);
+    else if (worker->late_ms)
+        table_cell(table, "%s %s", worker->state, short_time(worker->late_ms).text);
+    else
+        table_cell(table, "%s", worker->state);
+    table_cell(table, "%s", number(worker->operations, worker->operations).text);
+    table_cell(table, "%s", worker->call);
+    table_cell(table, "%s", worker->waiting_ms ? short_time(worker->waiting_ms).text : "");
+    table_cell(table, "%s", progress(&worker, 1).text);
+    table_cell(table, "%s", worker->detail);
+}
+
+coord_status view_job(const struct view *view, const Wire__JobStatus *job)
+{
+    view_title(view->out, job);
+    view_facts(view, job);
+    struct table table = {0};
+    table_head(&table, (const char *[]){"RANK", "HOST", "PID", "STATE", "OPS", "LAST CALL", "WAITING", "INPUT",
+                                        "DETAIL", NULL});
+    for (size_t i = 0; i < job->n_workers; i++)
+        add_worker(&table, job->workers[i]);
+    if (job->n_workers)
+        fputc('\n', view->out);
+    coord_status status = table_print(&table, view->out);
+    return status ? status : view_generations(view->out, job);
+}
