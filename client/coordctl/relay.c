@@ -32,7 +32,8 @@ struct source {
     char *held;
     size_t held_size;
     int64_t held_since;
-    struct source *prev, *next;
+    bool listed;
+    struct source *next;
 };
 
 struct relay {
@@ -122,14 +123,15 @@ static void drop(struct relay *relay, struct source *source)
     flush(relay);
     epoll_ctl(relay->epoll, EPOLL_CTL_DEL, source->fd, NULL); /* closing is not enough while a fork shares the pipe */
     close(source->fd);
-    DL_DELETE(relay->sources, source);
+    LL_DELETE(relay->sources, source);
     free(source);
 }
 
 static void copy(struct relay *relay, struct source *source)
 {
-    if (!source->prev)
-        DL_APPEND(relay->sources, source);
+    if (!source->listed)
+        LL_PREPEND(relay->sources, source);
+    source->listed = true;
     ssize_t count = read(source->fd, relay->input, CHUNK);
     if (count <= 0) {
         drop(relay, source);
@@ -148,7 +150,7 @@ static int64_t show_overdue(struct relay *relay)
 {
     int64_t next = NO_DEADLINE;
     struct source *source;
-    DL_FOREACH (relay->sources, source) {
+    LL_FOREACH (relay->sources, source) {
         int64_t due = source->held_since + PATIENCE_MS;
         if (!source->held_size || !relay->terminal[source->target])
             continue;
@@ -176,7 +178,7 @@ static void *run_thread(void *argument)
             finishing = true;
     }
     struct source *source, *next;
-    DL_FOREACH_SAFE (relay->sources, source, next)
+    LL_FOREACH_SAFE (relay->sources, source, next)
         drop(relay, source);
     return NULL;
 }
