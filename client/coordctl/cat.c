@@ -1,0 +1,100 @@
+/* coordctl cat: a rank's records on standard output, for programs that never join. */
+#include "client/coordctl/coordctl.h"
+#include "client/input/walk.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    OPTION_RANK,
+    OPTION_SPLIT,
+    OPTION_HEADER
+};
+
+static coord_status write_record(const struct dialect *dialect, const void *data, size_t length)
+{
+    if ((length && !fwrite_unlocked(data, length, 1, stdout)) || fputs_unlocked(dialect->format->terminator, stdout) < 0)
+        return fail(COORD_ERR_SYSTEM, "cannot write the records: %m");
+    return COORD_OK;
+}
+
+static coord_status write_split(const struct catalog *catalog, struct spans spans)
+{
+    struct cursor cursor = {0};
+    struct walk walk = {0};
+    walk_start(&walk, catalog, spans, &cursor);
+    struct record record;
+    coord_status status = COORD_OK;
+    while (!status && !(status = walk_next(&walk, &record)))
+        status = write_record(&catalog->dialect, record.data, record.length);
+    walk_stop(&walk);
+    return status == COORD_END ? COORD_OK : status;
+}
+
+static coord_status write_share(const struct invocation *invocation, const struct catalog *catalog, struct spans share,
+                                uint64_t rank)
+{
+    uint64_t tasks = catalog->summary->spec->tasks, first = 0;
+    const char *split = invocation->values[OPTION_SPLIT];
+    if (split && !text_to_number(split, tasks - 1, &first))
+        return fail(COORD_ERR_ARGUMENT, "there is no split '%s': each rank has %u (--tasks)", split, (unsigned)tasks);
+    if (invocation->values[OPTION_HEADER] && !catalog->dialect.has_header)
+        return fail(COORD_ERR_ARGUMENT, "the job has no header; create it with --header");
+    static char buffer[64 << 10]; /* what a pipe holds */
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    ProtobufCBinaryData header = catalog->summary->header;
+    coord_status status = COORD_OK;
+    if (invocation->values[OPTION_HEADER])
+        status = write_record(&catalog->dialect, header.data, header.len);
+    for (uint64_t task = first; !status && task < (split ? first + 1 : tasks); task++)
+        status = write_split(catalog, spans_of(share, rank * tasks + task, 1));
+    return !status && fflush(stdout) ? fail(COORD_ERR_SYSTEM, "cannot write the records: %m") : status;
+}
+
+static coord_status run_cat(struct invocation *invocation)
+{
+    Wire__JobRef job = WIRE__JOB_REF__INIT;
+    const char *rank_text = invocation->values[OPTION_RANK] ? invocation->values[OPTION_RANK] : getenv("COORD_RANK");
+    uint64_t rank;
+    coord_status status = ctl_parse_job(invocation->operands[0], &job);
+    if (!status && (!rank_text || !rank_text[0]))
+        status = fail(COORD_ERR_ARGUMENT, "whose records? Give --rank or set COORD_RANK, as coordctl run does");
+    if (!status)
+        status = ctl_parse_number("rank", rank_text, 0, LIMIT_WORKERS - 1, &rank);
+    if (status)
+        return status;
+    struct enquiry enquiry = ctl_enquiry(invocation, &job);
+    Wire__PlanRequest ask = WIRE__PLAN_REQUEST__INIT;
+    ask.rank = (int32_t)rank;
+    struct catalog catalog = {0};
+    struct spans share = {0};
+    status = catalog_open(&catalog, &enquiry);
+    if (!status)
+        status = enquire_plan(&enquiry, ask, &share);
+    if (!status)
+        status = catalog_cover(&catalog, &enquiry, share);
+    if (!status)
+        status = write_share(invocation, &catalog, share, rank);
+    free(share.at);
+    catalog_clear(&catalog);
+    return status;
+}
+
+const struct command cat_command = {
+    .name = "cat",
+    .usage = "[JOB] [--rank N] [--split N] [--header]",
+    .summary = "write one rank's records to standard output",
+    .description = "Writes a rank's share of the job's input, without joining the job. Lines and\n"
+                   "rows end in a newline, paragraphs in a blank line, and binary records in\n"
+                   "nothing. Under coordctl run, the job and the rank need not be given:\n"
+                   "\n"
+                   "  coordctl run -n 8 --input data/ -- sh -c 'coordctl cat | my-program'\n",
+    .options = {[OPTION_RANK] = {"rank", "N", "whose records (default: COORD_RANK)"},
+                [OPTION_SPLIT] = {"split", "N", "only this one of the rank's splits, from 0"},
+                [OPTION_HEADER] = {"header", NULL, "write the input's header first"}},
+    .max_operands = 1,
+    .run = run_cat,
+};

@@ -1,0 +1,54 @@
+/* What a client has learned of a job's input from the daemon: how it is read, and the pieces that it has met. */
+#ifndef CLIENT_INPUT_CATALOG_H
+#define CLIENT_INPUT_CATALOG_H
+
+#include "client/input/format.h"
+#include "client/input/listing.h"
+#include "client/input/piece.h"
+
+/* How to ask about one job or dry run. */
+struct enquiry {
+    daemon_call *call;
+    void *context;
+    Wire__InputRequest subject; /* without its `ask`. The first answer fills in its generation */
+};
+
+/* The caller frees *reply, whose body is `input`, with frame_free. `ask` starts as a copy of the subject. */
+coord_status enquire(struct enquiry *enquiry, Wire__InputRequest *ask, Wire__Reply **reply);
+
+/* Appends all pages of a plan to *spans, whose `at` the caller frees even after a failure. */
+coord_status enquire_plan(struct enquiry *enquiry, Wire__PlanRequest ask, struct spans *spans);
+
+/* A zeroed catalog is empty. */
+struct catalog {
+    Wire__Reply *reply;
+    const Wire__InputSummary *summary; /* NULL until opened */
+    struct dialect dialect;
+    struct pieces pieces; /* in order of position. Their paths stay where they are when more are added */
+};
+
+/* Does nothing if it is open already. */
+coord_status catalog_open(struct catalog *catalog, struct enquiry *enquiry);
+
+/* Fetches the pieces that these spans touch, unless it has them. They may be in any order, and overlap. */
+coord_status catalog_cover(struct catalog *catalog, struct enquiry *enquiry, struct spans spans);
+
+void catalog_clear(struct catalog *catalog);
+
+/* Bytes of one file. */
+struct range {
+    const struct piece *piece; /* the one that it starts in */
+    uint64_t begin, end;       /* on the line */
+    uint64_t offset;           /* of `begin` in the file */
+};
+
+/* The part of a covered span, from `begin` to `end`, that lies in its first file. */
+struct range catalog_range(const struct catalog *catalog, uint64_t begin, uint64_t end);
+
+/* The bytes that the file really has there: an empty file has a place on the line too. */
+static inline uint64_t range_length(struct range range)
+{
+    return range.piece->size ? range.end - range.begin : 0;
+}
+
+#endif

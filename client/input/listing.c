@@ -1,0 +1,300 @@
+#include "client/input/listing.h"
+
+#include "client/base/error.h"
+#include "client/input/find.h"
+#include "client/input/records.h"
+#include "proto/frame.h"
+#include "proto/text.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MIN_STRIDE = 1 << 20,  /* between known record starts: a reader scans this far in about a millisecond */
+    MAX_ANCHORS = 1 << 18, /* in a whole list, however large its files */
+};
+
+struct listing {
+    struct dialect dialect;
+    struct pieces pieces;
+    ProtobufCBinaryData header;
+    const char *header_path; /* while listing, the file that it came from */
+    uint64_t digest;
+};
+
+/* The search for record starts in files that cannot be entered just anywhere. */
+struct scan {
+    uint64_t stride, done, total;
+    listing_progress *progress;
+    void *context;
+};
+
+coord_status listing_check_spec(const Wire__InputSpec *spec)
+{
+    struct dialect dialect;
+    if (spec->n_paths && spec->manifest.len)
+        return fail(COORD_ERR_ARGUMENT, "give either --input or --manifest, not both");
+    return dialect_parse(spec, &dialect);
+}
+
+/* The first header becomes the job's, and later ones must agree with it. */
+static coord_status take_header(struct listing *listing, const struct records *records)
+{
+    if (listing->header.data)
+        return records_check_header(records, listing->header, listing->header_path);
+    if (!records->header.data)
+        return COORD_OK;
+    listing->header = (ProtobufCBinaryData){records->header.len, malloc(records->header.len + 1)};
+    if (!listing->header.data)
+        return fail_memory();
+    memcpy(listing->header.data, records->header.data, records->header.len);
+    listing->header_path = records->stream.source.file->path;
+    return COORD_OK;
+}
+
+static void report(const struct scan *scan, uint64_t bytes)
+{
+    if (scan->progress)
+        scan->progress(scan->context, scan->done + bytes, scan->total);
+}
+
+/* Adds a piece for each stride of the file but the last, which is left in *piece. */
+static coord_status scan_file(struct listing *listing, struct records *records, const struct scan *scan,
+                              struct piece *piece)
+{
+    struct record record;
+    coord_status status;
+    while (!(status = records_next(records, &record))) {
+        if (record.offset - piece->offset < scan->stride)
+            continue;
+        piece->length = record.offset - piece->offset;
+        status = pieces_add(&listing->pieces, *piece);
+        if (status)
+            break;
+        piece->offset = record.offset;
+        piece->continues = true;
+        report(scan, record.offset);
+    }
+    return status == COORD_END ? COORD_OK : status;
+}
+
+static bool needs_scan(const struct listing *listing, const struct scan *scan, const struct piece *file)
+{
+    return listing->dialect.format->entry == ENTER_AT_ANCHOR && file->size > scan->stride;
+}
+
+/* Adds the pieces of a file that has just been opened; none if it has no record. */
+static coord_status add_pieces(struct listing *listing, struct records *records, const struct scan *scan)
+{
+    const struct dialect *dialect = &listing->dialect;
+    struct piece piece = *records->stream.source.file;
+    bool compressed = records_compressed(records), single = dialect->format->entry == ENTER_NEVER;
+    if (!compressed && dialect->record_size && piece.size % dialect->record_size)
+        return fail(COORD_ERR_INPUT, "%s has %" PRIu64 " bytes, which is no multiple of the record size %" PRIu64,
+                    piece.path, piece.size, dialect->record_size);
+    if (!compressed && single && piece.size > dialect->max_record)
+        return fail(COORD_ERR_LIMIT, "%s is past the limit of %" PRIu64 " bytes a record; raise --max-record",
+                    piece.path, dialect->max_record);
+    struct record first = {0};
+    coord_status status = single ? COORD_OK : records_next(records, &first);
+    piece.whole = compressed || single;
+    piece.aligned = !piece.whole;
+    piece.offset = piece.whole ? 0 : first.offset;
+    if (!status && !piece.whole && needs_scan(listing, scan, &piece))
+        status = scan_file(listing, records, scan, &piece);
+    if (status)
+        return status == COORD_END ? COORD_OK : status;
+    piece.length = piece.size ? piece.size - piece.offset : 1;
+    return pieces_add(&listing->pieces, piece);
+}
+
+static coord_status examine_files(struct listing *listing, const struct pieces *files, struct scan *scan)
+{
+    scan->stride = MIN_STRIDE;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < files->count; i++)
+        bytes += files->at[i].size;
+    if (bytes / MAX_ANCHORS > scan->stride)
+        scan->stride = bytes / MAX_ANCHORS;
+    for (size_t i = 0; i < files->count; i++)
+        scan->total += needs_scan(listing, scan, &files->at[i]) ? files->at[i].size : 0;
+    struct records records = {0};
+    coord_status status = COORD_OK;
+    for (size_t i = 0; !status && i < files->count; i++) {
+        status = records_open(&records, &listing->dialect, &files->at[i]);
+        if (!status)
+            status = take_header(listing, &records);
+        if (!status)
+            status = add_pieces(listing, &records, scan);
+        if (!status && needs_scan(listing, scan, &files->at[i])) {
+            scan->done += files->at[i].size;
+            report(scan, 0);
+        }
+    }
+    records_close(&records);
+    return status;
+}
+
+static coord_status list_paths(struct listing *listing, const Wire__InputSpec *spec, struct scan *scan)
+{
+    struct pieces files = {0};
+    coord_status status = find_files(spec->paths, spec->n_paths, &files);
+    if (!status)
+        status = examine_files(listing, &files, scan);
+    if (!status && !listing->pieces.count) {
+        ProtobufCBinaryData first = spec->n_paths ? spec->paths[0] : (ProtobufCBinaryData){0, (uint8_t *)""};
+        status = fail(COORD_ERR_INPUT, "the input is empty: %.*s%s has no %s", (int)first.len, (const char *)first.data,
+                      spec->n_paths > 1 ? " with the other paths" : "",
+                      files.count ? "records" : "files, other than those whose names start with _ or .");
+    }
+    pieces_clear(&files);
+    return status;
+}
+
+/* The job keeps its header for ranks with nothing to read, so one file of a manifest must be at hand. */
+static coord_status find_header(struct listing *listing, const char *manifest)
+{
+    struct records records = {0};
+    coord_status status = COORD_OK;
+    for (size_t i = 0; !status && !listing->header.data && i < listing->pieces.count; i++) {
+        const struct piece *piece = &listing->pieces.at[i];
+        struct stat facts;
+        if (piece->continues || stat(piece->path, &facts) || (uint64_t)facts.st_size != piece->size)
+            continue;
+        status = records_open(&records, &listing->dialect, piece);
+        if (!status)
+            status = take_header(listing, &records);
+    }
+    records_close(&records);
+    if (status || listing->header.data)
+        return status;
+    return fail(COORD_ERR_INPUT,
+                "--header needs a file of %s to be on this host, with the size given; or use --skip-lines 1", manifest);
+}
+
+static coord_status list_manifest(struct listing *listing, const Wire__InputSpec *spec)
+{
+    char *path = strndup((const char *)spec->manifest.data, spec->manifest.len);
+    coord_status status = path ? manifest_read(path, &listing->dialect, &listing->pieces) : fail_memory();
+    if (!status && !listing->pieces.count)
+        status = fail(COORD_ERR_INPUT, "the input is empty: the manifest %s lists no bytes", path);
+    if (!status && spec->header)
+        status = find_header(listing, path);
+    free(path);
+    return status;
+}
+
+static uint64_t hash_numbers(uint64_t hash, const uint64_t *numbers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        hash = text_hash(hash, &(uint64_t){htole64(numbers[i])}, sizeof *numbers);
+    return hash;
+}
+
+/* Checkpoints hold this digest, so what goes into it is fixed. */
+static uint64_t digest_of(const struct listing *listing)
+{
+    const struct dialect *dialect = &listing->dialect;
+    uint64_t options[] = {dialect->record_size, dialect->skip_lines, (uint8_t)dialect->delimiter, dialect->has_header};
+    uint64_t hash = text_hash(TEXT_HASH_START, dialect->format->name, strlen(dialect->format->name) + 1);
+    hash = hash_numbers(hash, options, sizeof options / sizeof *options);
+    for (size_t i = 0; i < listing->pieces.count; i++) {
+        const struct piece *piece = &listing->pieces.at[i];
+        uint64_t facts[] = {piece->size, (uint64_t)piece->modified_ns, piece->offset};
+        if (!piece->continues)
+            hash = hash_numbers(text_hash(hash, piece->path, strlen(piece->path) + 1), facts, 3);
+    }
+    return hash;
+}
+
+coord_status listing_make(const Wire__InputSpec *spec, listing_progress *progress, void *context,
+                          struct listing **listing)
+{
+    struct scan scan = {.progress = progress, .context = context};
+    struct listing *made = calloc(1, sizeof *made);
+    coord_status status = made ? listing_check_spec(spec) : fail_memory();
+    if (!status)
+        status = dialect_parse(spec, &made->dialect);
+    if (!status)
+        status = spec->manifest.len ? list_manifest(made, spec) : list_paths(made, spec, &scan);
+    if (!status)
+        made->digest = digest_of(made);
+    else
+        listing_free(made);
+    *listing = status ? NULL : made;
+    return status;
+}
+
+/* Room for a page, and for the piece that fills it. A host's name takes at least two bytes of a list. */
+struct page {
+    Wire__Piece pieces[PAGE_BYTES / PIECE_OVERHEAD + 1], *pointers[PAGE_BYTES / PIECE_OVERHEAD + 1];
+    char *hosts[PAGE_BYTES / 2 + LIMIT_PIECE_HOSTS];
+    char names[PAGE_BYTES + LIMIT_PIECE_HOSTS * 256];
+};
+
+/* Returns how many pieces fit. */
+static size_t fill_page(struct page *page, const struct piece *pieces, size_t most)
+{
+    char **hosts = page->hosts, *names = page->names;
+    size_t count = 0;
+    for (size_t bytes = 0; count < most && bytes < PAGE_BYTES; count++) {
+        const struct piece *from = &pieces[count];
+        Wire__Piece *piece = page->pointers[count] = &page->pieces[count];
+        wire__piece__init(piece);
+        piece->path = (ProtobufCBinaryData){strlen(from->path), (uint8_t *)from->path};
+        piece->size = from->size;
+        piece->modified_ns = from->modified_ns;
+        piece->offset = from->offset;
+        piece->length = from->length;
+        piece->whole = from->whole;
+        piece->continues = from->continues;
+        piece->aligned = from->aligned;
+        piece->only = from->only;
+        piece->hosts = hosts;
+        size_t hosts_size = from->hosts ? strlen(from->hosts) + 1 : 0;
+        for (char *rest = from->hosts ? memcpy(names, from->hosts, hosts_size) : NULL; rest; piece->n_hosts++)
+            *hosts++ = strsep(&rest, ",");
+        names += hosts_size;
+        bytes += PIECE_OVERHEAD + piece->path.len + hosts_size;
+    }
+    return count;
+}
+
+coord_status listing_send(const struct listing *listing, uint64_t job, daemon_call *call, void *context)
+{
+    struct page *room = malloc(sizeof *room);
+    if (!room)
+        return fail_memory();
+    Wire__FilePage page = WIRE__FILE_PAGE__INIT;
+    page.digest = listing->digest;
+    page.pieces = room->pointers;
+    Wire__InputRequest input = WIRE__INPUT_REQUEST__INIT;
+    input.job = job;
+    input.ask_case = WIRE__INPUT_REQUEST__ASK_FILES;
+    input.files = &page;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_INPUT;
+    request.input = &input;
+    coord_status status = COORD_OK;
+    for (; !status && !page.last; page.first += (uint32_t)page.n_pieces) {
+        page.header = page.first ? (ProtobufCBinaryData){0} : listing->header;
+        page.n_pieces = fill_page(room, listing->pieces.at + page.first, listing->pieces.count - page.first);
+        page.last = page.first + page.n_pieces == listing->pieces.count;
+        Wire__Reply *reply = NULL;
+        status = call(context, &request, &reply);
+        frame_free(reply);
+    }
+    free(room);
+    return status;
+}
+
+void listing_free(struct listing *listing)
+{
+    if (listing) {
+        pieces_clear(&listing->pieces);
+        free(listing->header.data);
+    }
+    free(listing);
+}

@@ -1,0 +1,35 @@
+#include "client/input/piece.h"
+
+#include "client/base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+coord_status pieces_add(struct pieces *pieces, struct piece piece)
+{
+    if (pieces->count == pieces->capacity) {
+        size_t capacity = 2 * pieces->capacity + 16;
+        struct piece *grown = reallocarray(pieces->at, capacity, sizeof *grown);
+        if (!grown)
+            return fail_memory();
+        pieces->at = grown;
+        pieces->capacity = capacity;
+    }
+    size_t path_size = strlen(piece.path) + 1, hosts_size = piece.hosts ? strlen(piece.hosts) + 1 : 0;
+    char *strings = malloc(path_size + hosts_size);
+    if (!strings)
+        return fail_memory();
+    piece.path = memcpy(strings, piece.path, path_size);
+    if (piece.hosts)
+        piece.hosts = memcpy(strings + path_size, piece.hosts, hosts_size);
+    pieces->at[pieces->count++] = piece;
+    return COORD_OK;
+}
+
+void pieces_clear(struct pieces *pieces)
+{
+    for (size_t i = 0; i < pieces->count; i++)
+        free(pieces->at[i].path);
+    free(pieces->at);
+    *pieces = (struct pieces){0};
+}

@@ -1,0 +1,43 @@
+/* The records whose first bytes lie in a range of one file. A zeroed struct is closed. */
+#ifndef CLIENT_INPUT_RECORDS_H
+#define CLIENT_INPUT_RECORDS_H
+
+#include "client/input/stream.h"
+
+struct record {
+    const char *data; /* valid until the next call */
+    size_t length;
+    uint64_t offset;
+};
+
+struct records {
+    const struct dialect *dialect;
+    struct stream stream;
+    ProtobufCBinaryData header; /* its data is NULL if the file has none */
+    uint64_t end;
+};
+
+/* Opens all of a file, past its skipped lines and header; closes it first if need be. `dialect` and `file` are
+ * borrowed. Close it also after a failure. */
+coord_status records_open(struct records *records, const struct dialect *dialect, const struct piece *file);
+void records_close(struct records *records);
+
+/* Just after opening: keeps to the records from `begin` to `end`. `anchor` is 0, or a record start up to `begin`. */
+coord_status records_narrow(struct records *records, uint64_t anchor, uint64_t begin, uint64_t end);
+
+/* COORD_END after the last. */
+coord_status records_next(struct records *records, struct record *record);
+
+/* Fails if the file has a header with other columns than `expected`, which is that of `whose`. */
+coord_status records_check_header(const struct records *records, ProtobufCBinaryData expected, const char *whose);
+
+static inline bool records_compressed(const struct records *records)
+{
+    return records->stream.source.decoder;
+}
+
+/* The line of the record at an offset or, in a binary format, its number. `counter` is as for stream_find_line. */
+coord_status records_find_line(struct stream *counter, const struct piece *file, const struct dialect *dialect,
+                               uint64_t offset, uint64_t *line);
+
+#endif

@@ -1,0 +1,28 @@
+/* The content of one input file: checked against its listing, recognised, and decompressed. */
+#ifndef CLIENT_INPUT_SOURCE_H
+#define CLIENT_INPUT_SOURCE_H
+
+#include "client/input/piece.h"
+
+struct source {
+    const struct piece *file; /* NULL while closed */
+    int fd;
+    uint64_t stored_offset;  /* of the next read from the file */
+    struct decoder *decoder; /* NULL unless the file is compressed */
+};
+
+/* `file` is borrowed. Text starts after its byte order mark, at *start. Close the source also after a failure. */
+coord_status source_open(struct source *source, const struct piece *file, bool text, uint64_t *start);
+
+/* Gives fewer than `size` bytes only at the end. */
+coord_status source_read(struct source *source, char *out, size_t size, size_t *got);
+
+/* Fails if the file is no longer as it was listed. */
+coord_status source_check(const struct source *source);
+
+void source_close(struct source *source);
+
+/* Whether the name is that of a compressed file, for files that cannot be opened here. */
+bool source_looks_compressed(const char *path);
+
+#endif

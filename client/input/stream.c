@@ -1,0 +1,99 @@
+#include "client/input/stream.h"
+
+#include "client/base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FIRST_STEP = 4096 /* a page */
+};
+
+static void empty_window(struct stream *stream, uint64_t offset)
+{
+    stream->window = (struct window){.data = ""};
+    stream->offset = offset;
+    stream->step = stream->max_step < FIRST_STEP ? stream->max_step : FIRST_STEP;
+}
+
+coord_status stream_open(struct stream *stream, const struct piece *file, const struct dialect *dialect)
+{
+    stream_close(stream);
+    stream->max_step = dialect->buffer_size;
+    empty_window(stream, 0);
+    return source_open(&stream->source, file, dialect->format->text, &stream->offset);
+}
+
+void stream_close(struct stream *stream)
+{
+    source_close(&stream->source);
+    free(stream->buffer);
+    *stream = (struct stream){0};
+}
+
+coord_status stream_fill(struct stream *stream, uint64_t most)
+{
+    struct window *window = &stream->window;
+    size_t want = most < window->size ? 0 : most - window->size < window->size ? most - window->size : window->size;
+    if (want < stream->step)
+        want = stream->step;
+    if (window->size) {
+        memmove(stream->buffer, window->data, window->size);
+        window->data = stream->buffer;
+    }
+    if (window->size + want > stream->capacity) {
+        char *grown = realloc(stream->buffer, window->size + want);
+        if (!grown)
+            return fail_memory();
+        stream->buffer = grown;
+        stream->capacity = window->size + want;
+    }
+    window->data = stream->buffer;
+    stream->step = 2 * stream->step < stream->max_step ? 2 * stream->step : stream->max_step;
+    size_t got;
+    coord_status status = source_read(&stream->source, stream->buffer + window->size, want, &got);
+    if (status)
+        return status;
+    window->size += got;
+    window->last = got < want;
+    return COORD_OK;
+}
+
+void stream_seek(struct stream *stream, uint64_t offset)
+{
+    if (offset >= stream->offset && offset - stream->offset <= stream->window.size) {
+        stream_consume(stream, offset - stream->offset);
+    } else {
+        empty_window(stream, offset);
+        stream->source.stored_offset = offset;
+    }
+}
+
+coord_status stream_skip_line(struct stream *stream, uint64_t limit)
+{
+    stream->lines++;
+    stream->line_start = stream->offset;
+    for (;;) {
+        struct cut line = cut_line(stream->window, 0);
+        stream_consume(stream, line.consumed);
+        if (line.kind != CUT_MORE || stream->offset > limit)
+            return COORD_OK;
+        coord_status status = stream_fill(stream, 0);
+        if (status)
+            return status;
+    }
+}
+
+coord_status stream_find_line(struct stream *counter, const struct piece *file, const struct dialect *dialect,
+                              uint64_t offset, uint64_t *line)
+{
+    coord_status status = COORD_OK;
+    if (counter->source.file != file || offset < counter->line_start)
+        status = stream_open(counter, file, dialect);
+    while (!status && counter->offset < offset && !stream_at_end(counter))
+        status = stream_skip_line(counter, UINT64_MAX);
+    *line = counter->lines + (counter->offset == offset);
+    if (status)
+        stream_close(counter);
+    return status;
+}

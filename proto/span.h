@@ -1,0 +1,55 @@
+/* Spans of the line of bytes that input.proto describes, and the limits of input. */
+#ifndef PROTO_SPAN_H
+#define PROTO_SPAN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define LIMIT_INPUT_BYTES (UINT64_C(1) << 60) /* sums of lengths cannot overflow */
+
+enum {
+    LIMIT_PIECES = 2000000, /* a million files, and as many further blocks */
+    LIMIT_PIECE_HOSTS = 64, /* far above any replication factor */
+    LIMIT_PATH = 4096,      /* Linux's own */
+    LIMIT_HEADER = 8 << 20, /* fits in a frame beside a page of files */
+    LIMIT_TASKS = 1024,     /* a thread each */
+    LIMIT_SPLITS = 1 << 20, /* ranks times tasks: a plan stays within tens of MiB */
+    PAGE_SPANS = 1 << 16,   /* about 1 MiB */
+    PAGE_BYTES = 256 << 10, /* of pieces: little enough that the daemon soon turns to other clients */
+    PIECE_OVERHEAD = 48,    /* a piece's numbers and tags on the wire, roughly */
+    SPAN_NUMBERS = 4,
+};
+
+/* A message's list of numbers is an array of these. */
+struct span {
+    uint64_t split; /* rank * tasks + task */
+    uint64_t begin, end;
+    uint64_t skip; /* records already read of a compressed file that starts at `begin` */
+};
+
+_Static_assert(sizeof(struct span) == SPAN_NUMBERS * sizeof(uint64_t), "a span has no padding");
+
+/* A view that owns nothing, unless a function says so. */
+struct spans {
+    struct span *at;
+    size_t count;
+};
+
+static inline struct spans spans_view(uint64_t *numbers, size_t count)
+{
+    return (struct spans){(struct span *)numbers, count / SPAN_NUMBERS};
+}
+
+/* Whether spans are in order of split and position, none empty or overlapping within a split, and within bounds. */
+bool spans_valid(struct spans spans, uint64_t splits, uint64_t bytes);
+
+/* Of spans in order, those of `count` splits from `first` on. */
+struct spans spans_of(struct spans spans, uint64_t first, uint64_t count);
+
+/* Puts spans in order, and joins those that touch. */
+void spans_tidy(struct spans *spans);
+
+uint64_t spans_bytes(struct spans spans);
+
+#endif
