@@ -1,0 +1,1 @@
+from fixtures import daemon, hosts, layout, sandbox  # noqa: F401
