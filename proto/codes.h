@@ -21,6 +21,7 @@ enum code {
     CODE_INPUT = 19,
     CODE_REGROUP = 20,
     CODE_CHECKPOINT = 21,
+    CODE_ROLLBACK = 22,
 };
 
 #endif

@@ -33,6 +33,7 @@ static void post_join(struct worker *worker, struct session *session)
     join.endpoint = worker->waiting ? &endpoint : NULL;
     join.timeout_ms = worker->waiting && worker->deadline > clock_ms() ? worker->deadline - clock_ms() : 0;
     join.cause = cause_to_wire(&worker->ended, &cause);
+    join.commit = atomic_load(&worker->commit);
     Wire__Request request = WIRE__REQUEST__INIT;
     request.body_case = WIRE__REQUEST__BODY_JOIN;
     request.join = &join;

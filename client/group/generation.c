@@ -212,3 +212,56 @@ coord_status worker_enter_generation(struct worker *worker, int64_t deadline)
     worker_unlock(worker);
     return status;
 }
+
+struct keepsake *worker_keepsake(struct worker *worker)
+{
+    return &worker->keepsake;
+}
+
+uint64_t worker_layout(const struct worker *worker)
+{
+    return worker->layout;
+}
+
+bool worker_has_newcomers(struct worker *worker)
+{
+    return atomic_load(&worker->regroup);
+}
+
+void worker_note_commit(struct worker *worker, uint64_t number)
+{
+    atomic_store(&worker->commit, number);
+    atomic_store(&worker->committed, true);
+}
+
+int64_t worker_recovery_deadline(const struct worker *worker)
+{
+    return clock_ms() + worker->settings.join_timeout_ms;
+}
+
+coord_status worker_renew(struct worker *worker, coord_status why, int64_t deadline, uint64_t *final_commit)
+{
+    struct cause cause;
+    const char *error = coord_last_error();
+    if (why == COORD_ERR_REGROUP)
+        cause_set(&cause, why, -1, "new workers are waiting to join");
+    else
+        cause_set(&cause, why, worker->group.rank, "%s went back to the last commit%s%s", worker->self.label,
+                  *error ? ", and its last error was: " : "", error);
+    worker_lock(worker);
+    worker_end_generation(worker, &cause);
+    why = worker->ended.code;
+    worker_unlock(worker);
+    bool wanted = why == COORD_ERR_REGROUP || why == COORD_ERR_ROLLBACK;
+    if (worker->told_finished)
+        return fail(COORD_ERR_LEFT, "other workers have left after the job's last commit, so it cannot go on");
+    if (!wanted && worker->spec->on_failure == WIRE__POLICY__POLICY_FAIL)
+        return group_check(&worker->group); /* without waiting for a daemon that may be down */
+    coord_status status = worker_enter_generation(worker, deadline);
+    worker_lock(worker);
+    worker->told_finished = status == COORD_END;
+    worker->failure_returned &= !worker->told_finished;
+    *final_commit = worker->final_commit;
+    worker_unlock(worker);
+    return status;
+}

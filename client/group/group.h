@@ -6,10 +6,12 @@
 #include "proto/coord.pb-c.h"
 
 #include <coordclient.h>
+#include <stdbool.h>
 
 /* One coord_join: the session, the current generation, and the groups in it. */
 struct worker;
 struct share;
+struct commits;
 
 struct coord_group {
     struct worker *worker;
@@ -46,6 +48,29 @@ coord_group *worker_group(struct worker *worker);
 const Wire__JobSpec *worker_spec(const struct worker *worker);
 struct share *worker_share(struct worker *worker); /* NULL if the job has no input */
 int64_t worker_timeout_ms(const struct worker *worker);
+
+/* What a worker keeps from one generation to the next. The caller's thread alone uses it. */
+struct keepsake {
+    struct commits *commits;
+    void (*free)(struct commits *commits);
+    bool mid_row; /* some rank has read a record that it has not used yet, so a commit would lose it */
+};
+struct keepsake *worker_keepsake(struct worker *worker);
+
+/* A digest of the present generation's hosts, rank by rank: while it stays the same, so does the plan of the input. */
+uint64_t worker_layout(const struct worker *worker);
+
+bool worker_has_newcomers(struct worker *worker);
+
+/* Notes that all ranks hold this commit, so that the job's work is done if the worker leaves now. */
+void worker_note_commit(struct worker *worker, uint64_t number);
+
+/* When a recovery that begins now must be over. */
+int64_t worker_recovery_deadline(const struct worker *worker);
+
+/* Enters the next generation. If the present one is whole, this ends it with `why`: COORD_ERR_REGROUP or
+ * COORD_ERR_ROLLBACK. COORD_END, with *final_commit, if the job's work is done. Any failure is final. */
+coord_status worker_renew(struct worker *worker, coord_status why, int64_t deadline, uint64_t *final_commit);
 
 /* What ends a request to the daemon early, with the first cause as its result. */
 enum worker_scope {

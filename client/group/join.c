@@ -42,8 +42,8 @@ static void worker_free(struct worker *worker)
     worker_unlock(worker);
     session_close(session);
     share_free(worker->share);
-    if (worker->commits)
-        worker->free_commits(worker->commits);
+    if (worker->keepsake.commits)
+        worker->keepsake.free(worker->keepsake.commits);
     for (coord_group *group = worker->group.next, *next; group; group = next) {
         next = group->next;
         free(group);

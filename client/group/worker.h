@@ -51,8 +51,8 @@ struct worker {
     struct link_listener *listener;
     struct link_self self;
     uint64_t layout;
-    void *commits;
-    void (*free_commits)(void *commits);
+    struct keepsake keepsake;
+    bool told_finished; /* a recovery has found the job's work done */
 
     /* The rest is guarded by the lock, though a thread may read without it what only it writes. */
     pthread_mutex_t lock;
@@ -75,8 +75,8 @@ struct worker {
     struct link_endpoint endpoint;
     Wire__Placement *placement; /* received, and not yet linked */
 
-    bool send_files, finished, committed;
-    atomic_bool regroup;
+    bool send_files, finished;
+    atomic_bool regroup, committed;
     uint64_t final_commit;
     _Atomic uint64_t commit;
 };

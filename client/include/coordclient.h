@@ -44,7 +44,8 @@ typedef enum coord_status {
     COORD_ERR_INTERRUPTED = 18, /* coord_interrupt was called on this worker */
     COORD_ERR_INPUT = 19,       /* an input file is missing, changed or malformed */
     COORD_ERR_REGROUP = 20,     /* the commit holds and new workers are waiting: call coord_recover */
-    COORD_ERR_CHECKPOINT = 21   /* a checkpoint cannot be written, or belongs to other input */
+    COORD_ERR_CHECKPOINT = 21,  /* a checkpoint cannot be written, or belongs to other input */
+    COORD_ERR_ROLLBACK = 22     /* another worker has called coord_recover: call it too */
 } coord_status;
 
 /* Says why this thread's last failed call failed, naming ranks as "rank 2" or "ranks 4, 23". Never NULL; one line of
@@ -206,6 +207,52 @@ coord_status coord_reader_range(coord_reader *reader, size_t index, const char *
 /* Ends the reader's pass and frees it. Accepts NULL, and may come after coord_leave. */
 void coord_reader_close(coord_reader *reader);
 
+/* ---- Sync schedules ----
+ *
+ * A schedule covers one pass. The worker tells it of each row, and it calls the worker's sync function the same number
+ * of times on every rank, whatever the rank's share of the rows. Every pass ends with a sync. */
+
+typedef struct coord_schedule coord_schedule;
+
+typedef enum coord_rule {
+    COORD_SYNC_AT_END = 0,  /* only at the end of the pass */
+    COORD_SYNC_EVENLY = 1,  /* exactly `amount` syncs: number k comes after row ceil(k * rows / amount) */
+    COORD_SYNC_ROWS = 2,    /* after every `amount` rows */
+    COORD_SYNC_SECONDS = 3, /* after the first row that ends `amount` seconds after the last sync */
+    COORD_SYNC_WINDOWS = 4  /* after each window that any rank has rows in, lowest first; see coord_schedule_window */
+} coord_rule;
+
+/* One sync. Later releases may add fields. */
+typedef struct coord_sync {
+    uint64_t number; /* from 1 in each pass */
+    uint64_t rows;   /* this rank's, since the sync before: its weight for coord_average */
+    int64_t window;  /* the one that has ended, under COORD_SYNC_WINDOWS */
+    int last;        /* not 0 in the pass's last sync */
+} coord_sync;
+
+/* Runs on all ranks together, so it may make collective calls. COORD_END from any rank stops the pass early on all of
+ * them. An error fails all of them. */
+typedef coord_status coord_sync_function(coord_group *group, const coord_sync *sync, void *context);
+
+/* Begins a pass; does not block. All ranks must give the same rule and amount. `rows`, this rank's number of rows,
+ * matters only to COORD_SYNC_EVENLY, where a wrong one spoils the spacing but not the count. */
+coord_status coord_schedule_begin(coord_group *group, coord_rule rule, double amount, uint64_t rows,
+                                  coord_sync_function *function, void *context, coord_schedule **schedule);
+
+/* Call coord_schedule_row after using each row. Under COORD_SYNC_WINDOWS, also call coord_schedule_window before using
+ * it, with the window that it belongs to, such as its hour. Both run the syncs that are due. After an early stop they
+ * return COORD_END, and after a failure that failure: read no further, and end the schedule. */
+coord_status coord_schedule_row(coord_schedule *schedule);
+coord_status coord_schedule_window(coord_schedule *schedule, int64_t window);
+
+/* Runs the remaining syncs, answering the other ranks until all have run out of rows. Then frees the schedule, whatever
+ * the result: COORD_END after an early stop, or the pass's first failure. Accepts NULL. */
+coord_status coord_schedule_end(coord_schedule *schedule);
+
+/* Collective. Every rank's values (COORD_FLOAT32 or COORD_FLOAT64) become their weighted mean over the ranks. A rank of
+ * weight 0 adds nothing, not even a NaN. If all weights are 0, nothing changes. */
+coord_status coord_average(coord_group *group, void *values, size_t count, coord_type type, double weight);
+
 /* ---- Outliving a worker ----
  *
  *     coord_recover(group, &model, sizeof model);
@@ -218,14 +265,16 @@ void coord_reader_close(coord_reader *reader);
  * subgroup during a recovery. */
 
 /* Collective. Keeps a copy of `state`, which must be the same on all ranks, together with each reader's position and
- * pass. If any rank sees success, all hold the copy. COORD_ERR_REGROUP also means that it holds. */
+ * pass. If any rank sees success, all hold the copy. COORD_ERR_REGROUP also means that it holds. A worker must have
+ * called coord_recover first. */
 coord_status coord_commit(coord_group *group, const void *state, size_t size);
 
 /* Collective. Enters the job's next generation, puts the newest commit that all survivors hold into `state`, and sets
  * the readers back to it. Rank and size may change. A worker's first call instead completes its joining: a fresh job
  * takes rank 0's `state` as commit 0, or resumes from a checkpoint, and a newcomer gets the commit from its peers.
- * It carries on through further deaths, and fails when the job has ended or the join timeout passes. A `size` other
- * than the commit's is COORD_ERR_ARGUMENT and changes nothing: call again with the right one. */
+ * It carries on through further deaths, and fails when the job has ended or the join timeout passes. If nothing had
+ * failed, the other ranks' calls fail with COORD_ERR_ROLLBACK. A `size` other than the commit's is COORD_ERR_ARGUMENT
+ * and changes nothing: call again with the right one. */
 coord_status coord_recover(coord_group *group, void *state, size_t size);
 
 /* coord_recover for state whose size changes. On entry *state and *size give the state for commit 0 (they matter in a

@@ -93,7 +93,7 @@ void job_end(struct core *core, struct job *job, enum job_state state, Wire__Cau
 /* Whether a fresh generation could get past this. A fault in the program itself would only come again. */
 static bool is_survivable(const struct job *job, const Wire__Cause *cause)
 {
-    if (cause->code == CODE_REGROUP)
+    if (cause->code == CODE_REGROUP || cause->code == CODE_ROLLBACK)
         return true;
     return job->spec->on_failure != WIRE__POLICY__POLICY_FAIL && cause->code != CODE_MISMATCH &&
            cause->code != CODE_LEFT && cause->code != CODE_CHECKPOINT;

@@ -244,6 +244,7 @@ void handle_join(struct core *core, struct core_client *client, const Wire__Requ
     }
     member = member ? member : admit(core, job, join);
     attach(core, member, client);
+    job_note_commit(job, join->commit);
     /* The answer comes first, so that all news that this request causes follows it. */
     member_tell(member, request, false);
     member_reports(core, member, join->generation, join->cause);

@@ -64,6 +64,7 @@ void member_lose(struct core *core, struct member *member, Wire__Cause *cause);
 request_handler handle_heartbeat;
 void member_reports(struct core *core, struct member *member, uint32_t generation, const Wire__Cause *cause);
 void member_disconnected(struct core *core, struct member *member);
+void job_note_commit(struct job *job, uint64_t commit);
 void job_diagnose(struct core *core, struct job *job);
 void job_sweep(struct core *core, struct job *job);
 

@@ -58,6 +58,12 @@ void member_reports(struct core *core, struct member *member, uint32_t generatio
     }
 }
 
+void job_note_commit(struct job *job, uint64_t commit)
+{
+    if (!job->record->finished && commit > job->record->commit)
+        job->record->commit = commit;
+}
+
 void handle_heartbeat(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__Heartbeat *heartbeat = request->heartbeat;
@@ -69,8 +75,7 @@ void handle_heartbeat(struct core *core, struct core_client *client, const Wire_
         progress.cause = NULL;
         frame_free(member->record->progress);
         member->record->progress = must(frame_copy(&progress));
-        if (!job->record->finished && heartbeat->commit > job->record->commit)
-            job->record->commit = heartbeat->commit;
+        job_note_commit(job, heartbeat->commit);
         if (heartbeat->cause) {
             member_reports(core, member, heartbeat->generation, heartbeat->cause);
             job_settle(core, job);

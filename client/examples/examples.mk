@@ -1,0 +1,22 @@
+# The examples in C, and `make demo`, which trains softmax regression on Fashion-MNIST with a private daemon.
+
+PACKAGES += dataset-fashion-mnist
+FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
+EXAMPLES := $(B)/examples/softmax $(B)/examples/count
+.PHONY: demo
+
+$(EXAMPLES): $(B)/examples/%: $(B)/obj/client/examples/%.o $(SHARED)
+	$(call say,LD) $(LINK_PUBLIC)
+all: $(EXAMPLES)
+
+build/examples/idx_to_csv: client/examples/idx_to_csv.c
+	$(call say,CC) $(CC) -D_GNU_SOURCE $(CFLAGS) -o $@ $< -lz
+
+IDX_train := train
+IDX_test := t10k
+build/data/train.csv build/data/test.csv: build/data/%.csv: build/examples/idx_to_csv
+	$(call say,CSV) $< $(FASHION_MNIST)/$(IDX_$*)-labels-idx1-ubyte.gz $(FASHION_MNIST)/$(IDX_$*)-images-idx3-ubyte.gz >$@
+
+demo: all build/data/train.csv build/data/test.csv
+	$(B)/bin/coordctl run -n 4 --private --on-failure replace --input build/data/train.csv -- \
+	    $(B)/examples/softmax build/data/test.csv
