@@ -1,5 +1,5 @@
 /* coordctl cat: a rank's records on standard output, for programs that never join. */
-#include "client/coordctl/coordctl.h"
+#include "client/coordctl/enquiry.h"
 #include "client/input/walk.h"
 #include "proto/limits.h"
 #include "proto/text.h"
