@@ -88,7 +88,8 @@ static coord_status step(coord_schedule *schedule, bool more, int64_t window)
                                       "%lld",
                                       (long long)ballot.rule, (long long)~ballot.rule_complement,
                                       (long long)ballot.amount, (long long)~ballot.amount_complement));
-    schedule->complete = schedule->sync.last = ballot.idle != 0;
+    schedule->complete = ballot.idle;
+    schedule->sync.last = schedule->complete;
     if (schedule->rule != COORD_SYNC_WINDOWS)
         return run_function(schedule);
     status = schedule->has_window || schedule->complete ? run_function(schedule) : COORD_OK;
