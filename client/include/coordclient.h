@@ -281,6 +281,88 @@ coord_status coord_recover(coord_group *group, void *state, size_t size);
  * worker's first call only). On success they give the library's copy, valid until the next commit or recovery. */
 coord_status coord_recover_view(coord_group *group, const void **state, size_t *size);
 
+/* ---- Shared state ----
+ *
+ * The daemon keeps values, latches and tables of ids under names, apart for each group: pass the job's group, or a
+ * subgroup such as that of COORD_COLOUR_HOST. No call here is collective; each waits for the daemon, also through its
+ * restart. A wait that times out leaves the group usable. A new generation keeps only the job's own tables of ids. */
+
+typedef struct coord_bytes {
+    const void *data;
+    size_t size;
+} coord_bytes;
+
+/* Offers a value of up to 64 KiB, which is kept if it is the first; with a NULL `offer`, waits for another's. Gives the
+ * first value and the rank in `group` that offered it, or COORD_END if all ranks wait and so none will offer. *size is
+ * the room in `value` on entry and the value's size on return; too little room is COORD_ERR_ARGUMENT, though the offer
+ * stands. `size` and `winner` may be NULL. */
+coord_status coord_set_once(coord_group *group, const char *name, const coord_bytes *offer, void *value, size_t *size,
+                            int *winner);
+
+/* coord_set_once with an empty value: the first rank to stand wins, and those that do not stand wait to learn who. */
+coord_status coord_elect(coord_group *group, const char *name, int stand, int *winner);
+
+/* Changes the count that this worker owes to a latch: a positive `change` counts up, also while others wait, and a
+ * negative one counts down. Counting down more than it owes is COORD_ERR_ARGUMENT. */
+coord_status coord_latch_add(coord_group *group, const char *name, int change);
+
+/* Waits until nobody owes a count and at least `least` have been counted down, which covers workers that have yet to
+ * count up. Fails at once if a worker that owes dies or leaves. `timeout` is in seconds; 0 means COORD_TIMEOUT. */
+coord_status coord_latch_wait(coord_group *group, const char *name, uint64_t least, double timeout);
+
+/* Gives each of `count` keys its id in the named table, where new keys get 0, 1, 2, ... as they arrive. If `lengths` is
+ * NULL the keys are int64_t; otherwise they are strings of up to 4 KiB, laid end to end. A table takes one of the two
+ * kinds. *total, unless NULL, becomes the number of keys in the table so far. */
+coord_status coord_dense_ids(coord_group *group, const char *name, const void *keys, const size_t *lengths,
+                             size_t count, int64_t *ids, int64_t *total);
+
+/* ---- Rounds ----
+ *
+ * In each round every worker turns a working set into a result, and a conductor turns the results into the next working
+ * set or the final answer. The daemon stores each round with the conductor's state, so any worker can conduct the next.
+ *
+ * The functions below run in the thread that called coord_rounds. They return NULL, or a sentence with which the worker
+ * aborts. What they get lasts until they return; what they give must last until the next of them is called. */
+
+/* The first conductor calls init, next and save. After each round, one calls load, consume and stop, and then either
+ * next and save, or vote. It is usually the same worker each time, but need not be, so load replaces all state and
+ * cannot count on init. Set struct_size to sizeof(coord_conductor). init, stop, and save with load, may be NULL. */
+typedef struct coord_conductor {
+    size_t struct_size;
+    void *context;
+    const char *(*init)(void *context);
+    /* results[r] is that of rank r, with NULL data if it gave none in time. Rounds count from 1. */
+    const char *(*consume)(void *context, uint64_t round, const coord_bytes *results, int ranks);
+    const char *(*next)(void *context, uint64_t round, coord_bytes *working_set);
+    int (*stop)(void *context);
+    const char *(*vote)(void *context, coord_bytes *answer); /* status shows the answer's start, as text */
+    const char *(*save)(void *context, coord_bytes *state);
+    const char *(*load)(void *context, const coord_bytes *state);
+} coord_conductor;
+
+/* Start from COORD_ROUNDS_OPTIONS_INIT. All ranks give the same name, cap, share and timeout. */
+typedef struct coord_rounds_options {
+    size_t struct_size;
+    const coord_conductor *conductor; /* NULL on a rank that must not conduct */
+    /* NULL on a rank that only conducts. It must make no collective call, since a laggard skips rounds. */
+    const char *(*work)(void *context, uint64_t round, const coord_bytes *working_set, coord_bytes *result);
+    void *context;
+    const char *name;    /* tells a job's series of rounds apart; default "rounds" */
+    uint64_t max_rounds; /* the vote comes after this round at the latest; default 1000 */
+    double share;        /* of the workers, up to 1, whose results are enough after the timeout; default 1 */
+    double timeout;      /* seconds that a round waits for all; default 0. COORD_TIMEOUT later, too few is an error */
+} coord_rounds_options;
+
+/* clang-format off */
+#define COORD_ROUNDS_OPTIONS_INIT {sizeof(coord_rounds_options), NULL, NULL, NULL, NULL, 0, 0, 0}
+/* clang-format on */
+
+/* Called by every rank of the job's own group; takes part in rounds until there is an answer, which the caller frees
+ * with free(). A NUL follows it. When a worker is lost it fails like any call; after coord_recover, call it again and
+ * it goes on from the stored round, or gives the stored answer. A working set, a state and an answer may each have
+ * 4 MiB, and a result 8 MiB divided by the number of ranks. */
+coord_status coord_rounds(coord_group *group, const coord_rounds_options *options, void **answer, size_t *size);
+
 #ifdef __cplusplus
 }
 #endif
