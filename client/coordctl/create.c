@@ -1,5 +1,5 @@
 /* coordctl create, and the making of a job for other commands. */
-#include "client/coordctl/coordctl.h"
+#include "client/coordctl/enquiry.h"
 #include "client/input/listing.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
@@ -18,11 +18,6 @@ static void show_scan(void *context, uint64_t done, uint64_t total)
         fputs("\r\033[K", stderr);
 }
 
-static coord_status call_daemon(void *invocation, const Wire__Request *request, Wire__Reply **reply)
-{
-    return ctl_call(invocation, request, WIRE__REPLY__BODY__NOT_SET, reply);
-}
-
 static coord_status send_job(struct invocation *invocation, bool launched, const struct listing *listing, uint64_t *job)
 {
     uint8_t token[TOKEN_SIZE];
@@ -39,7 +34,7 @@ static coord_status send_job(struct invocation *invocation, bool launched, const
         return status;
     *job = reply->standing->job;
     frame_free(reply);
-    if (listing && (status = listing_send(listing, *job, call_daemon, invocation))) {
+    if (listing && (status = listing_send(listing, *job, ctl_call_any, invocation))) {
         Wire__JobRef ref = WIRE__JOB_REF__INIT;
         ref.id = *job;
         Wire__Cancel cancel = WIRE__CANCEL__INIT;

@@ -35,6 +35,7 @@ enum {
 struct rank {
     pid_t pid;                  /* 0 unless it runs */
     char failure[FAILURE_TEXT]; /* how its last process ended, unless we stopped it */
+    bool signalled;             /* a signal ended that process */
     struct rank *prev, *next;   /* among the exits that the daemon has yet to hear of */
 };
 
@@ -117,6 +118,7 @@ static void start_rank(struct launcher *launcher, uint32_t number)
 {
     struct rank *rank = &launcher->ranks[number];
     rank->failure[0] = '\0';
+    rank->signalled = false;
     if (spawn(launcher, number)) {
         text_append(rank->failure, sizeof rank->failure, "did not start: %s", coord_last_error());
         DL_APPEND(launcher->exits, rank);
@@ -160,6 +162,7 @@ static void reap(struct launcher *launcher)
             launcher->running--;
             if (!launcher->signalled) {
                 process_failure(wait_status, rank->failure, sizeof rank->failure);
+                rank->signalled = WIFSIGNALED(wait_status);
                 DL_APPEND(launcher->exits, rank);
             }
         }
@@ -231,6 +234,7 @@ static void report_exit(struct launcher *launcher)
     exited.job = launcher->job;
     exited.rank = (uint32_t)(rank - launcher->ranks);
     exited.failure = rank->failure;
+    exited.signalled = rank->signalled;
     exited.restarts = launcher->restarts;
     Wire__Request request = CTL_REQUEST(EXITED, exited, &exited);
     struct session *session = launcher->invocation->session;

@@ -13,6 +13,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+enum {
+    SIZE,
+    PRIVATE
+};
+
 /* Tells the planner that all ranks are here, which it cannot learn from workers that never join. */
 static coord_status name_host(Wire__InputSpec *input)
 {
@@ -57,7 +62,7 @@ static coord_status launch(struct invocation *invocation)
     if (!getrlimit(RLIMIT_NOFILE, &files) && files.rlim_cur < 4 * (rlim_t)invocation->spec->size)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     coord_status status = COORD_OK;
-    if (!invocation->address && access(SYSTEM_SOCKET, F_OK) && errno == ENOENT)
+    if (invocation->values[PRIVATE] || (!invocation->address && access(SYSTEM_SOCKET, F_OK) && errno == ENOENT))
         status = ctl_start_daemon(invocation);
     const char *address = invocation->address ? invocation->address : SYSTEM_SOCKET;
     if (!status)
@@ -88,7 +93,7 @@ static coord_status mirror(struct invocation *invocation, int wait_status)
 static coord_status run(struct invocation *invocation)
 {
     uint64_t size;
-    coord_status status = ctl_parse_number("size", invocation->values[0], 1, LIMIT_WORKERS, &size);
+    coord_status status = ctl_parse_number("size", invocation->values[SIZE], 1, LIMIT_WORKERS, &size);
     if (status)
         return status;
     invocation->spec->size = (uint32_t)size;
@@ -113,7 +118,8 @@ const struct command run_command = {
                    "prints the first cause last. Ctrl-C cancels the job. No process is left behind.\n\n"
                    "With no address and no system socket, it starts a private daemon for the run.\n\n"
                    "  coordctl run -n 4 --input data/ --format csv --header -- ./train\n",
-    .options = {{"size", "N", "the number of workers", 'n'}},
+    .options = {[SIZE] = {"size", "N", "the number of workers", 'n'},
+                [PRIVATE] = {"private", NULL, "start a private daemon, whatever other there is", 0}},
     .min_operands = 1,
     .max_operands = INT_MAX,
     .job_options = true,
