@@ -1,4 +1,4 @@
-/* The commands' questions about a job's input. */
+/* What the commands that list input, or ask about it, have in common. */
 #ifndef CLIENT_COORDCTL_ENQUIRY_H
 #define CLIENT_COORDCTL_ENQUIRY_H
 
@@ -6,18 +6,12 @@
 #include "client/input/catalog.h"
 
 /* ctl_call as a daemon_call. */
-static inline coord_status ctl_call_any(void *invocation, const Wire__Request *request, Wire__Reply **reply)
-{
-    return ctl_call(invocation, request, WIRE__REPLY__BODY__NOT_SET, reply);
-}
+coord_status ctl_call_any(void *invocation, const Wire__Request *request, Wire__Reply **reply);
 
 /* An enquiry over the invocation's session, which borrows the job's name. A reference to no job is the dry run. */
-static inline struct enquiry ctl_enquiry(struct invocation *invocation, const Wire__JobRef *job)
-{
-    struct enquiry enquiry = {ctl_call_any, invocation, WIRE__INPUT_REQUEST__INIT};
-    enquiry.subject.job = job->id;
-    enquiry.subject.name = job->name;
-    return enquiry;
-}
+struct enquiry ctl_enquiry(struct invocation *invocation, const Wire__JobRef *job);
+
+/* Shows a scan's progress on standard error; NULL unless that is a terminal. */
+listing_progress *ctl_scan_progress(void);
 
 #endif

@@ -11,9 +11,9 @@
 
 /* A place among a reader's ranges. */
 struct bookmark {
-    size_t index, span;
-    uint32_t task;
-    uint64_t position;
+    size_t next_index;
+    uint32_t tasks; /* begun */
+    struct ranges ranges;
 };
 
 struct coord_reader {
@@ -78,7 +78,7 @@ static coord_status catch_up(coord_reader *reader)
         if (!owns(reader, task))
             *cursor_of(reader, task) = (struct cursor){.pass = WHOLE_PASS};
     reader->epoch = share->epoch;
-    reader->bookmark = (struct bookmark){.task = reader->first_task};
+    reader->bookmark = (struct bookmark){0};
     enter(reader, reader->first_task);
     return COORD_OK;
 }
@@ -226,23 +226,17 @@ coord_status coord_reader_header(coord_reader *reader, const char **header, size
 static bool find_range(coord_reader *reader, size_t index, struct range *range)
 {
     struct bookmark *mark = &reader->bookmark;
-    if (index < mark->index)
-        *mark = (struct bookmark){.task = reader->first_task};
-    while (mark->task < reader->end_task) {
-        struct spans spans = spans_in(reader, mark->task);
-        if (mark->span == spans.count) {
-            *mark = (struct bookmark){.index = mark->index, .task = mark->task + 1};
-            continue;
-        }
-        struct span rest = span_rest(spans.at[mark->span], (struct cursor){.position = mark->position});
-        *range = catalog_range(&reader->share->catalog, rest.begin, rest.end);
-        if (mark->index == index)
-            return true;
-        mark->index++;
-        mark->position = range->end;
-        mark->span += range->end == rest.end;
+    if (index < mark->next_index)
+        *mark = (struct bookmark){0};
+    while (mark->next_index <= index) {
+        if (ranges_next(&mark->ranges, range))
+            mark->next_index++;
+        else if (reader->first_task + mark->tasks == reader->end_task)
+            return false;
+        else
+            mark->ranges = (struct ranges){&reader->share->catalog, spans_in(reader, reader->first_task + mark->tasks++), 0};
     }
-    return false;
+    return true;
 }
 
 coord_status coord_reader_range(coord_reader *reader, size_t index, const char **path, uint64_t *offset,
@@ -250,7 +244,7 @@ coord_status coord_reader_range(coord_reader *reader, size_t index, const char *
 {
     if (!reader || !path || !offset || !length)
         return null_argument(__func__);
-    struct range range;
+    struct range range = {0};
     coord_status status = catch_up(reader);
     if (status || !find_range(reader, index, &range))
         return status ? status : COORD_END;

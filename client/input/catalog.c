@@ -202,3 +202,15 @@ struct range catalog_range(const struct catalog *catalog, uint64_t begin, uint64
     uint64_t edge = last->position + last->length;
     return (struct range){first, begin, edge < end ? edge : end, first->offset + (begin - first->position)};
 }
+
+bool ranges_next(struct ranges *ranges, struct range *range)
+{
+    if (!ranges->spans.count)
+        return false;
+    struct span span = *ranges->spans.at;
+    *range = catalog_range(ranges->catalog, span.begin > ranges->position ? span.begin : ranges->position, span.end);
+    ranges->position = range->end;
+    if (range->end == span.end)
+        ranges->spans = (struct spans){ranges->spans.at + 1, ranges->spans.count - 1};
+    return true;
+}

@@ -45,6 +45,14 @@ struct range {
 /* The part of a covered span, from `begin` to `end`, that lies in its first file. */
 struct range catalog_range(const struct catalog *catalog, uint64_t begin, uint64_t end);
 
+/* Yields the ranges of one split's covered spans. Start with `position` 0. */
+struct ranges {
+    const struct catalog *catalog;
+    struct spans spans;
+    uint64_t position;
+};
+bool ranges_next(struct ranges *ranges, struct range *range);
+
 /* The bytes that the file really has there: an empty file has a place on the line too. */
 static inline uint64_t range_length(struct range range)
 {
