@@ -13,7 +13,7 @@ $(B)/tests/sim/test_core: $(call objects,tests/sim/disk.c)
 # Each C file beside the system tests is a worker that they start. It sees the library as a user's program does.
 SYSTEM_PROGRAMS := $(patsubst tests/system/%.c,$(B)/tests/%,$(wildcard tests/system/*.c))
 $(SYSTEM_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/system/%.o $(SHARED)
-	$(call say,LD) $(LINK_PUBLIC)
+	$(call say,LD) $(LINK_PUBLIC) -lz
 
 $(GEN)/proto/coord_pb2.py: $(SCHEMAS)
 	$(call say,PROTOC) protoc --python_out=$(GEN) $(SCHEMAS)

@@ -285,6 +285,15 @@ static void settle_forming(struct core *core, struct job *job)
         job_end(core, job, JOB_SUCCEEDED, NULL);
 }
 
+/* A generation that is cut off as a whole takes that for an outage of the daemon, and works on. */
+static bool may_be_at_work(const struct job *job)
+{
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        if (!job->ranks[rank]->record->may_live)
+            return false;
+    return true;
+}
+
 static void settle_recovering(struct core *core, struct job *job)
 {
     Wire__StoredJob *record = job->record;
@@ -295,6 +304,9 @@ static void settle_recovering(struct core *core, struct job *job)
     if (count[MEMBER_LEFT]) {
         job_give_up(core, job, "%s left without a commit, so there is none to go back to",
                     members_in(job, 1U << MEMBER_LEFT, ranks));
+    } else if (may_be_at_work(job)) {
+        if (!record->exits.len) /* a launcher will kill them, and say so */
+            job_give_up(core, job, "all its workers fell silent and may be working on, so no others may take over");
     } else if (replaces && !record->exits.len && record->losses > job->spec->max_restarts) {
         job_give_up(core, job, "the job has used its %u restarts (--max-restarts)", job->spec->max_restarts);
     } else if (!replaces && left < smallest_size(job)) {

@@ -152,6 +152,11 @@ static struct job *job_to_join(struct core *core, struct core_client *client, co
         core_refuse(client, request, CODE_ARGUMENT, "name the job to join: set COORD_JOB");
         return NULL;
     }
+    if (join->size && join->rank >= (int64_t)join->size) { /* a job is made only by a worker that can join it */
+        core_refuse(client, request, CODE_REFUSED, "there is no %s %d in a job of size %u",
+                    client->protocol == CORE_VW ? "node" : "rank", join->rank, join->size);
+        return NULL;
+    }
     Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
     if (join->spec)
         spec = *join->spec;
@@ -210,10 +215,10 @@ static bool await_generation(struct core *core, struct member *member, const Wir
     frame_free(member->next_endpoint);
     member->next_endpoint = must(frame_copy(join->endpoint));
     member->deadline = core->now + (core_time)join->timeout_ms;
-    if (placed) {
+    if (placed)
         member_set_state(member, MEMBER_READY);
-        job->deadline = member->deadline < job->deadline ? member->deadline : job->deadline;
-    }
+    if ((placed || !job->generation) && member->deadline < job->deadline)
+        job->deadline = member->deadline;
     return false;
 }
 

@@ -179,6 +179,7 @@ static bool bury(struct core *core, struct job *job, const Wire__Exited *exited)
             member_set_state(member, MEMBER_LEFT); /* while the daemon was down */
         left = member->record->state == MEMBER_LEFT;
         member->record->asked = -1;
+        member->record->may_live = false;
         if (*exited->failure)
             set_text(&member->record->detail, cause->message);
         member_save(core, member);

@@ -138,6 +138,7 @@ static void check_liveness(struct core *core, struct member *member)
                                    "%s was declared dead after %.1f s of silence: it is frozen, or its host is down "
                                    "or cut off",
                                    member_label(member, label), (double)silent / 1000);
+    member->record->may_live = true;
     if (member->record->state == MEMBER_NEW)
         member_dismiss(core, member, cause);
     else

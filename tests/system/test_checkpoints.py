@@ -1,0 +1,103 @@
+"""A job that lost every worker resumes from its checkpoints."""
+
+import struct
+import zlib
+
+import pytest
+from harness import Code, together
+from survivors import agreed, start, team, totals, write_lines
+
+
+@pytest.fixture
+def records(tmp_path):
+    return write_lines(tmp_path / "data", 500)
+
+
+@pytest.fixture
+def create(daemon, tmp_path, records):
+    options = ["--input", tmp_path / "data", "--checkpoint-dir", tmp_path / "new/dir", "--checkpoint-interval", 0.001]
+    return lambda size, *more: daemon.create(size, *options, *more)
+
+
+@pytest.fixture
+def history(daemon, create, tmp_path):
+    """The checkpoints of a job that was killed, oldest first, each with its state."""
+    workers = team(daemon, create(3), 3)
+    states = {}
+    while len(states) < 4:
+        agreed(workers, "step 1")
+        state = agreed(workers, "commit")
+        states.setdefault(max((tmp_path / "new/dir").iterdir()), state)
+    for worker in workers:
+        worker.kill()
+    assert sorted((tmp_path / "new/dir").iterdir()) == list(states)[-2:]
+    return list(states.items())[-2:]
+
+
+def resume(daemon, job, size):
+    workers = [start(daemon, job, "recover") for _ in range(size)]
+    return [worker.joined() for worker in workers]
+
+
+@pytest.mark.parametrize(("size", "tasks"), [(3, 1), (2, 3)])
+def test_a_new_job_resumes_at_any_size(daemon, create, history, records, size, tasks):
+    workers = resume(daemon, create(size, "--tasks", tasks), size)
+    assert agreed(workers) == history[-1][1]
+    assert agreed(workers, "run 50 2")[:3] == totals(records, 2)
+
+
+def test_replacements_of_all_workers_resume_the_same_job(daemon, create):
+    job = create(2, "--on-failure", "replace")
+    workers = team(daemon, job, 2)
+    agreed(workers, "step 9")
+    committed = agreed(workers, "commit")
+    for worker in workers:
+        worker.kill()
+    assert agreed(resume(daemon, job, 2)) == committed
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-1] + b"!", lambda data: b""])
+def test_a_torn_file_is_passed_over(daemon, create, history, damage):
+    (_, older), (newest, _) = history
+    newest.write_bytes(damage(newest.read_bytes()))
+    assert agreed(resume(daemon, create(3), 3)) == older
+
+
+def refusal(daemon, job):
+    message, *others = {worker.error(Code.CHECKPOINT) for worker in resume(daemon, job, 2)}
+    assert not others and daemon.wait_job(job, state="failed")["cause"]["message"] == message
+    return message
+
+
+def test_only_torn_files_are_refused_and_kept(daemon, create, history):
+    for path, _ in history:
+        path.write_bytes(b"torn")
+    assert "is damaged" in refusal(daemon, create(2, "--on-failure", "replace"))
+    assert all(path.exists() for path, _ in history)
+
+
+def test_a_checkpoint_of_other_input_is_refused(daemon, create, history, tmp_path):
+    write_lines(tmp_path / "data", 501)
+    assert f"{history[-1][0]} is a checkpoint of other input" in refusal(daemon, create(2))
+
+
+def test_a_directory_that_cannot_be_made_is_named(daemon, create, tmp_path):
+    (tmp_path / "new").write_text("a file")
+    assert f"cannot use {tmp_path}/new/dir" in refusal(daemon, create(2))
+
+
+def checkpoint(version, state):
+    """Commit 7 of a job without input, laid out as docs/recovery.md says."""
+    rest = struct.pack("<6Q", 0, 7, 0, len(state), 0, 0) + state
+    return b"COORDCKP" + struct.pack("<2Q", version, zlib.crc32(rest)) + rest
+
+
+def test_format_1_opens_and_a_later_one_is_refused(daemon, tmp_path):
+    path = tmp_path / f"commit-{7:020}"
+    path.write_bytes(checkpoint(1, struct.pack("=4Qd", 2, 30, 400, 0, 0.5)))
+    workers = resume(daemon, job := daemon.create(2, "--checkpoint-dir", tmp_path), 2)
+    assert agreed(workers) == (2, 30, 400, "0x1p-1", 0)
+    together(workers, "leave")
+    daemon.wait_job(job, state="succeeded", commit=7)
+    path.write_bytes(checkpoint(2, b""))
+    assert "has format 2" in refusal(daemon, daemon.create(2, "--checkpoint-dir", tmp_path))
