@@ -363,6 +363,59 @@ typedef struct coord_rounds_options {
  * 4 MiB, and a result 8 MiB divided by the number of ranks. */
 coord_status coord_rounds(coord_group *group, const coord_rounds_options *options, void **answer, size_t *size);
 
+/* ---- One data set per host ----
+ *
+ * Each worker appends its rows. The workers that can share memory then see all their rows as one matrix, in rank order,
+ * which the host holds once. Training and validation data are two data sets. */
+
+typedef struct coord_dataset coord_dataset;
+
+/* Start from COORD_ROWS_INIT. All rows of a data set agree in `type`, in which arrays are NULL and, if they are dense,
+ * in `columns`. Sparse rows are as wide as the group's widest. */
+typedef struct coord_rows {
+    size_t struct_size;
+    size_t count;
+    size_t columns;
+    coord_type type;        /* of the values */
+    const void *values;     /* dense rows: count * columns, row after row */
+    const int64_t *offsets; /* sparse rows (CSR): row i has the values from offsets[i] to before offsets[i + 1] */
+    const int32_t *indices; /* sparse rows: each value's column */
+    const float *labels;    /* these three have an entry for each row, or are NULL */
+    const float *weights;
+    const int64_t *groups;
+} coord_rows;
+
+/* clang-format off */
+#define COORD_ROWS_INIT {sizeof(coord_rows), 0, 0, COORD_FLOAT32, NULL, NULL, NULL, NULL, NULL, NULL}
+/* clang-format on */
+
+/* Begins an empty data set; does not block. */
+coord_status coord_dataset_open(coord_group *group, coord_dataset **dataset);
+
+/* Copies rows in; does not block. After COORD_ERR_ARGUMENT or COORD_ERR_MEMORY the data set is as it was. */
+coord_status coord_dataset_append(coord_dataset *dataset, const coord_rows *rows);
+
+/* Collective, also for a worker with no rows. Gives every worker its host's rows: read-only, and valid until it closes
+ * the data set, whatever becomes of the other workers and the group. Counts as a coord_split. */
+coord_status coord_dataset_finish(coord_dataset *dataset, const coord_rows **rows);
+
+/* Accepts NULL, and may come after coord_leave. */
+void coord_dataset_close(coord_dataset *dataset);
+
+/* ---- LightGBM ---- */
+
+/* The types of LGBM_NetworkInitWithFunctions and LGBM_NetworkFree. */
+typedef int coord_lightgbm_init(int machines, int rank, void *reduce_scatter, void *allgather);
+typedef int coord_lightgbm_free(void);
+
+/* Makes LightGBM communicate through `group` in this thread; does not block. Then, in this thread, build the Dataset
+ * and train with the parameters "tree_learner=data pre_partition=true num_machines=N", where N is the group's size. */
+coord_status coord_lightgbm_attach(coord_group *group, coord_lightgbm_init *init, coord_lightgbm_free *release);
+
+/* Undoes this thread's coord_lightgbm_attach; call it before the group is left or recovered. Keep the model only if the
+ * result is COORD_OK: LightGBM itself may not notice that a collective failed, or that each rank trained alone. */
+coord_status coord_lightgbm_detach(void);
+
 #ifdef __cplusplus
 }
 #endif
