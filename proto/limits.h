@@ -12,9 +12,15 @@ enum {
     LIMIT_FRAME = 16 << 20,
     LIMIT_GREETING = 4 << 10, /* a stranger can make us hold no more than this */
     LIMIT_NAME = 128,
-    LIMIT_HOST = 255,      /* the longest DNS name */
-    LIMIT_MESSAGE = 2048,  /* a cause, with its NUL: room for two paths and a list of ranks */
-    LIMIT_SUBGROUPS = 256, /* of one worker at a time: each is reported in every heartbeat */
+    LIMIT_HOST = 255,         /* the longest DNS name */
+    LIMIT_MESSAGE = 2048,     /* a cause, with its NUL: room for two paths and a list of ranks */
+    LIMIT_SUBGROUPS = 256,    /* of one worker at a time: each is reported in every heartbeat */
+    LIMIT_SHARED = 256 << 20, /* all of one job's values, latches, ids and rounds, which the daemon holds in memory */
+    LIMIT_VALUE = 64 << 10,
+    LIMIT_KEY = 4 << 10,
+    LIMIT_KEYS_AT_ONCE = 1 << 16, /* in one request */
+    LIMIT_WORKING_SET = 4 << 20,  /* also of a conductor's state and of an answer */
+    LIMIT_RESULTS = 8 << 20,      /* of one round: with the state they must fit a frame */
     TOKEN_SIZE = 16,
     SECRET_SIZE = 32,
 };

@@ -1,6 +1,7 @@
 /* The core's entry points: connections, the dispatch of requests, and the clock. */
 #include "daemon/core/input.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/shared.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/text.h"
@@ -227,7 +228,7 @@ static request_handler *const handlers[] = {
     [WIRE__REQUEST__BODY_STATUS] = handle_status,       [WIRE__REQUEST__BODY_WAIT] = handle_wait,
     [WIRE__REQUEST__BODY_CANCEL] = handle_cancel,       [WIRE__REQUEST__BODY_SUPERVISE] = handle_supervise,
     [WIRE__REQUEST__BODY_EXITED] = handle_exited,       [WIRE__REQUEST__BODY_INPUT] = handle_input,
-    [WIRE__REQUEST__BODY_VW_ID] = handle_vw_id,
+    [WIRE__REQUEST__BODY_VW_ID] = handle_vw_id,         [WIRE__REQUEST__BODY_SHARED] = handle_shared,
 };
 
 bool core_request(struct core *core, struct core_client *client, const Wire__Request *request, core_time now)

@@ -8,6 +8,7 @@
  */
 #include "daemon/core/input.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/shared.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/text.h"
@@ -72,6 +73,7 @@ void job_end(struct core *core, struct job *job, enum job_state state, Wire__Cau
     job->record->summary = summary;
     set_cause(job, cause);
     job_save(core, job);
+    shared_erase(core, job);
     job_retire(core, job);
     uint64_t *counters[JOB_STATES] = {[JOB_SUCCEEDED] = &core->totals.jobs_succeeded,
                                       [JOB_FAILED] = &core->totals.jobs_failed,

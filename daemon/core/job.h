@@ -18,6 +18,7 @@ enum record_kind {
     RECORD_SHARED = 6,
     RECORD_ROUND = 7,
     RECORD_VW = 8,
+    RECORD_IDS = 9,
 };
 
 /* The numbers are on disk. */
@@ -101,7 +102,8 @@ struct job {
     struct member **claims;    /* by rank: the new members that brought one; NULL until there is one */
     struct topology *topology; /* of the present generation */
     uint64_t layout;
-    struct input *input; /* NULL if the job has none */
+    struct input *input;   /* NULL if the job has none */
+    struct shared *shared; /* NULL until a worker uses it, and once the job has ended */
 
     /* These matter only while it is open, and start afresh with the daemon. */
     struct watch *watches[WATCH_KINDS];

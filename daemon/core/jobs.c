@@ -1,6 +1,7 @@
 /* The table of jobs: ids, names, and what is stored, loaded and forgotten. */
 #include "daemon/core/input.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/shared.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/text.h"
@@ -70,6 +71,7 @@ static void job_unload(struct job *job)
     struct member *member, *next;
     HASH_ITER (hh, job->members, member, next)
         member_remove(member);
+    shared_free(job);
     free(job->ranks);
     free(job->claims);
     topology_free(job->topology);
@@ -242,6 +244,10 @@ static bool load_detail(void *argument, const struct core_record *record)
     case RECORD_FILES:
     case RECORD_PLAN:
         return job->input && input_load(job, record);
+    case RECORD_SHARED:
+    case RECORD_ROUND:
+    case RECORD_IDS:
+        return shared_load(job, record);
     default:
         return false;
     }

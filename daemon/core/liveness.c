@@ -1,6 +1,7 @@
 /* Telling the slow from the dead: heartbeats, what workers report of each other, lost connections and deadlines. */
 #include "daemon/core/input.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/shared.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/text.h"
@@ -232,6 +233,7 @@ void job_sweep(struct core *core, struct job *job)
         check_late(core, job);
     else if (job->state == JOB_RECOVERING)
         check_recovering(core, job);
+    shared_sweep(core, job);
     if (job_is_open(job))
         check_launcher(core, job);
     job_settle(core, job);

@@ -1,6 +1,7 @@
 /* What operators see: summaries of jobs, pages of workers, and totals. */
 #include "daemon/core/input.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/shared.h"
 #include "proto/frame.h"
 #include "proto/text.h"
 #include "proto/topology.h"
@@ -57,7 +58,9 @@ static Wire__JobStatus *summarise_open(const struct job *job)
         input_status(job->input, &input);
         status.input = &input;
     }
-    return must(frame_copy(&status));
+    Wire__JobStatus *summary = must(frame_copy(&status));
+    summary->rounds = shared_status(job);
+    return summary;
 }
 
 /* A job without its workers and generations, for the caller to free. An ended job's was made as it ended. */
