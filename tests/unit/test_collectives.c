@@ -1,0 +1,314 @@
+/* Every collective against a serial reference, over shared memory, TCP and both. */
+#include "proto/text.h"
+#include "tests/support/check_team.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+enum {
+    TYPES = COORD_BFLOAT16 + 1,
+    GUARD = 0xa5,
+    PERIOD = 251, /* inputs repeat after this many elements, which keeps large cases quick; no cut is a multiple */
+    UNIT = 3      /* of the custom operation */
+};
+
+/* clang-format off */
+static const char *const LAYOUTS[] = {
+    "a", "aa", "aaa", "aaaa", "aaaaa", "aaaaaa", "aaaaaaa", "aaaaaaaa", "aaaaaaaaa", "aaaaaaaaaaaaaaaa",
+    "ab", "abc", "abcd", "abcde", "abcdef", "abcdefg", "abcdefgh", "abcdefghi", "abcdefghijklmnop",
+    "aab", "abab", "abbca", "aabbcc", "abcdbbe", "aabbccdd", "abcabcaaa", "abcdeabcdeabcaaf"};
+/* clang-format on */
+/* One of each kind, for the large cases. */
+static const char *const FEW_LAYOUTS[] = {"aa", "aaa", "ab", "abc", "abcd", "abba", "aabcc", "abcdb"};
+
+static bool is_float(coord_type type)
+{
+    return type == COORD_FLOAT16 || type == COORD_BFLOAT16 || type == COORD_FLOAT32 || type == COORD_FLOAT64;
+}
+
+/* `value` is a small integer or a power of two, so every type holds it exactly. */
+static uint64_t float_bits(coord_type type, double value)
+{
+    uint64_t wide;
+    uint32_t bits;
+    memcpy(&wide, &value, sizeof wide);
+    memcpy(&bits, &(float){(float)value}, sizeof bits);
+    if (type == COORD_FLOAT16)
+        return (bits >> 16 & 0x8000) | (value == 0 ? 0 : ((bits & 0x7fffffff) >> 13) - (112 << 10));
+    return type == COORD_FLOAT64 ? wide : type == COORD_FLOAT32 ? bits : bits >> 16;
+}
+
+/* Folds ranks `first` to `last` of one element. Floats are chosen so that no order of folding rounds. */
+static uint64_t reference(coord_type type, coord_op op, int first, int last, size_t index)
+{
+    int unused = 64 - 8 * (int)team_type_size(type);
+    uint64_t sign = type == COORD_INT8 || type == COORD_INT32 || type == COORD_INT64 ? UINT64_C(1) << 63 : 0, bits = 0;
+    double real = 0;
+    for (int rank = first; rank <= last; rank++) {
+        uint64_t random = scramble(index * TRIAL_RANKS + rank), next = random | (op == COORD_PRODUCT);
+        double value = op == COORD_PRODUCT ? (const double[]){1, -1, 2, -0.5}[random % 4] : (double)(random % 15) - 7;
+        bool less = (next << unused ^ sign) < (bits << unused ^ sign);
+        if (rank == first || (op == COORD_MIN && less) || (op == COORD_MAX && !less))
+            bits = next;
+        else if (op != COORD_MIN && op != COORD_MAX)
+            bits = op == COORD_SUM ? bits + next : op == COORD_PRODUCT ? bits * next : bits ^ next;
+        real = rank == first     ? value
+               : op == COORD_SUM ? real + value
+               : op == COORD_MIN ? fmin(real, value)
+               : op == COORD_MAX ? fmax(real, value)
+                                 : real * value;
+    }
+    return is_float(type) && op != COORD_CUSTOM ? float_bits(type, real) : bits;
+}
+
+static void fill(char *buffer, const struct collective *call, int first, int last, size_t start, size_t count)
+{
+    size_t element = team_type_size(call->type), done = 0;
+    for (; done < count && done < PERIOD; done++) {
+        uint64_t bits = reference(call->type, call->op, first, last, (start + done) % PERIOD);
+        memcpy(buffer + done * element, &bits, element);
+    }
+    for (; done < count; done *= 2)
+        memcpy(buffer + done * element, buffer, MIN(done, count - done) * element);
+}
+
+static void exclusive_or(void *accumulator, const void *in, size_t count, void *context)
+{
+    const struct collective *call = context;
+    require(count > 0 && count % call->unit == 0, "the reducer got %zu elements", count);
+    for (size_t i = 0, bytes = count * team_type_size(call->type); i < bytes; i++)
+        ((uint8_t *)accumulator)[i] ^= ((const uint8_t *)in)[i];
+}
+
+/* Uneven blocks: a third are empty, and the rest up to twice `count`. */
+static void deal(struct collective *call, size_t *counts, int size, uint64_t seed)
+{
+    for (int rank = 0; rank < size; rank++) {
+        uint64_t random = scramble(seed + rank);
+        counts[rank] = random % 3 ? random / 3 % (2 * call->count + 1) / call->unit * call->unit : 0;
+    }
+    call->counts = counts;
+}
+
+/* Fills in the input and what the output should become. Returns the latter's count. */
+static size_t prepare(const struct member *member, const struct collective *call, char *in, char *expected)
+{
+    size_t element = team_type_size(call->type), start = 0, own = 0;
+    int me = member->rank, last = member->size - 1;
+    if (call->kind == COLLECTIVE_ALLREDUCE || call->kind == COLLECTIVE_BROADCAST) {
+        bool all = call->kind == COLLECTIVE_ALLREDUCE;
+        fill(in, call, me, me, 0, call->count);
+        fill(expected, call, all ? 0 : call->root, all ? last : call->root, 0, call->count);
+        return call->count;
+    }
+    bool gather = call->kind == COLLECTIVE_ALLGATHER;
+    for (int rank = 0; rank <= last; rank++) {
+        size_t count = call->counts ? call->counts[rank] : call->count;
+        if (gather)
+            fill(expected + start * element, call, rank, rank, 0, count);
+        if (rank == me && gather)
+            fill(in, call, me, me, 0, count);
+        else if (rank == me)
+            fill(expected, call, 0, last, start, own = count);
+        start += count;
+    }
+    if (!gather)
+        fill(in, call, me, me, 0, start);
+    return gather ? start : own;
+}
+
+/* The seed picks the root and the blocks for all ranks; and for each, the alignment and whether it works in place. */
+static void check(struct member *member, struct collective call, bool uneven, uint64_t seed)
+{
+    size_t counts[TRIAL_RANKS], element = team_type_size(call.type), total = 0;
+    call.unit = call.op != COORD_CUSTOM ? 1 : call.unit ? call.unit : UNIT;
+    call.count -= call.count % call.unit;
+    call.root = (int)(scramble(seed) % member->size);
+    call.reducer = exclusive_or;
+    call.context = &call;
+    if (uneven)
+        deal(&call, counts, member->size, seed);
+    for (int rank = 0; rank < (call.kind >= COLLECTIVE_ALLGATHER ? member->size : 1); rank++)
+        total += uneven ? counts[rank] : call.count;
+
+    uint64_t random = scramble(~seed - member->rank);
+    size_t room = total * element + 16;
+    char *memory = malloc(4 * room), *out = memory + room + random % 8, *expected = memory + 2 * room;
+    bool in_place = call.kind == COLLECTIVE_BROADCAST || random / 64 % 2;
+    char *in = in_place ? out : memory + random / 8 % 8, *input_before = memory + 3 * room;
+    memset(memory, GUARD, 2 * room);
+    call.in = in;
+    call.out = out;
+    size_t bytes = prepare(member, &call, in, expected) * element, kept = in_place ? 0 : room;
+    memcpy(input_before, memory, kept);
+
+    require_ok(team_run(member->team, &call));
+    require(memcmp(out, expected, bytes) == 0, "rank %d of %d is wrong: kind %d, %zu x type %d, op %d, uneven %d",
+            member->rank, member->size, call.kind, call.count, call.type, call.op, uneven);
+    require((uint8_t)out[in_place ? total * element : bytes] == GUARD, "kind %d wrote past its output", call.kind);
+    require(memcmp(input_before, memory, kept) == 0, "kind %d changed its input", call.kind);
+    free(memory);
+}
+
+/* `count` is that of the whole buffer. */
+static void check_kinds(struct member *member, coord_type type, coord_op op, size_t count)
+{
+    uint64_t seed = count * 1000 + (uint64_t)type * 100 + (uint64_t)op * 10;
+    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_REDUCE_SCATTER; kind++) {
+        if (op != COORD_SUM && (kind == COLLECTIVE_BROADCAST || kind == COLLECTIVE_ALLGATHER))
+            continue;
+        bool blocks = kind >= COLLECTIVE_ALLGATHER;
+        struct collective call = {.kind = kind, .type = type, .op = op};
+        call.count = blocks ? howmany(count, member->size) : count;
+        check(member, call, false, seed + kind);
+        if (blocks)
+            check(member, call, true, seed + kind + 5);
+    }
+}
+
+static void every_type_and_operation(struct member *member)
+{
+    for (int type = 0; type < TYPES; type++)
+        for (int op = 0; op <= COORD_CUSTOM; op++)
+            check_kinds(member, type, op, 40 + 17 * type + op);
+    for (size_t count = 0; count <= 5; count++)
+        check_kinds(member, COORD_INT32, COORD_SUM, count);
+    check_kinds(member, COORD_FLOAT16, COORD_SUM, 50001);
+    check_kinds(member, COORD_FLOAT64, COORD_CUSTOM, 20001);
+    require_ok(team_run(member->team, &(struct collective){.kind = COLLECTIVE_BARRIER}));
+}
+
+static void run(const char *layout, void (*body)(struct member *), bool processes)
+{
+    struct trial *trial = trial_new(layout, body);
+    trial->processes = processes;
+    trial_run(trial);
+    free(trial);
+}
+
+START_TEST(matches_the_reference)
+{
+    run(LAYOUTS[_i], every_type_and_operation, _i % 2);
+}
+END_TEST
+
+/* Most thresholds are powers of two. */
+static void around_thresholds(struct member *member)
+{
+    for (size_t power = 4; power <= 256 << 10; power *= 2)
+        for (size_t count = power - (power < 64 << 10); count <= power + 1; count++)
+            check_kinds(member, COORD_UINT32, COORD_SUM, count);
+    check_kinds(member, COORD_UINT32, COORD_SUM, 900001);
+    struct collective wide = {.type = COORD_INT64, .op = COORD_CUSTOM, .unit = 511, .count = 50000};
+    wide.kind = COLLECTIVE_ALLREDUCE;
+    check(member, wide, false, 1);
+    wide.kind = COLLECTIVE_REDUCE_SCATTER;
+    check(member, wide, true, 1);
+}
+
+START_TEST(holds_at_every_size)
+{
+    run(FEW_LAYOUTS[_i], around_thresholds, false);
+}
+END_TEST
+
+/* Random bits, so there are NaNs with payloads, infinities and sums that round. Each run shifts the buffers anew. */
+static void digest_results(struct member *member)
+{
+    static const coord_type types[] = {COORD_FLOAT16, COORD_BFLOAT16, COORD_FLOAT32, COORD_FLOAT64};
+    uint64_t *digests = member->trial->context, *digest = &digests[member->rank];
+    size_t shift = (*digest + member->rank) % 8;
+    *digest = 0;
+    for (size_t bytes = 1000; bytes <= 100000; bytes *= 100) {
+        char *memory = malloc(bytes + 8), *buffer = memory + shift;
+        for (int i = 0; i < 16; i++) {
+            for (size_t at = 0; at < bytes; at += 8)
+                memcpy(buffer + at, &(uint64_t){scramble(at * 64 + member->rank)}, 8);
+            struct collective call = {.kind = COLLECTIVE_ALLREDUCE, .in = buffer, .out = buffer, .op = i % 4};
+            call.type = types[i / 4];
+            call.count = bytes / team_type_size(call.type);
+            require_ok(team_run(member->team, &call));
+            *digest = text_hash(*digest, buffer, bytes);
+        }
+        free(memory);
+    }
+}
+
+START_TEST(all_ranks_and_reruns_get_the_same_bits)
+{
+    uint64_t digests[TRIAL_RANKS] = {0};
+    struct trial *trial = trial_new(FEW_LAYOUTS[_i], digest_results);
+    trial->context = digests;
+    trial_run(trial);
+    uint64_t first = digests[0];
+    for (int rank = 0; rank < trial->size; rank++) {
+        ck_assert_uint_eq(digests[rank], first);
+        digests[rank] = 3;
+    }
+    trial_run(trial);
+    for (int rank = 0; rank < trial->size; rank++)
+        ck_assert_uint_eq(digests[rank], first);
+    free(trial);
+}
+END_TEST
+
+static void broadcast_constants(struct member *member)
+{
+    size_t size = 300000;
+    for (int root = 0; root < member->size; root++) {
+        char *buffer = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        memset(buffer, member->rank + 1, size);
+        if (member->rank == root)
+            mprotect(buffer, size, PROT_READ);
+        struct collective call = {
+            .kind = COLLECTIVE_BROADCAST, .out = buffer, .count = size, .type = COORD_UINT8, .root = root};
+        require_ok(team_run(member->team, &call));
+        require(buffer[0] == root + 1 && memcmp(buffer, buffer + 1, size - 1) == 0, "wrong data from root %d", root);
+        munmap(buffer, size);
+    }
+}
+
+START_TEST(a_root_is_only_read)
+{
+    run(FEW_LAYOUTS[_i], broadcast_constants, false);
+}
+END_TEST
+
+static void crowd(struct member *member)
+{
+    check_kinds(member, COORD_INT64, COORD_SUM, 5000);
+    struct collective wide = {.type = COORD_INT64, .op = COORD_CUSTOM, .unit = 20, .count = 20};
+    wide.kind = COLLECTIVE_REDUCE_SCATTER; /* one unit for each rank is more than a box holds */
+    check(member, wide, false, 1);
+}
+
+START_TEST(works_with_256_ranks)
+{
+    int before = open_descriptors();
+    struct trial *trial = trial_new("", crowd);
+    trial->size = TRIAL_RANKS;
+    for (int rank = 0; rank < TRIAL_RANKS; rank++)
+        trial->node_of[rank] = rank % (const int[]){1, 23, TRIAL_RANKS}[_i];
+    trial_run(trial);
+    free(trial);
+    ck_assert_int_eq(open_descriptors(), before);
+}
+END_TEST
+
+Suite *suite(void)
+{
+    Suite *suite = suite_create("collectives");
+    TCase *results = tcase_create("results"), *sizes = tcase_create("sizes"), *many = tcase_create("many");
+    tcase_add_loop_test(results, matches_the_reference, 0, COUNT(LAYOUTS));
+    tcase_add_loop_test(results, all_ranks_and_reruns_get_the_same_bits, 0, COUNT(FEW_LAYOUTS));
+    tcase_add_loop_test(results, a_root_is_only_read, 0, COUNT(FEW_LAYOUTS));
+    tcase_add_loop_test(sizes, holds_at_every_size, 0, COUNT(FEW_LAYOUTS));
+    tcase_add_loop_test(many, works_with_256_ranks, 0, 3);
+    suite_add_tcase(suite, results);
+    suite_add_tcase(suite, sizes);
+    suite_add_tcase(suite, many);
+    return suite;
+}

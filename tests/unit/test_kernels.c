@@ -1,0 +1,133 @@
+/* The reduction kernels against scalar arithmetic, on the values where floats are awkward. */
+#include "client/collective/reduce.h"
+#include "tests/support/check_team.h"
+
+#include <fenv.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    VALUES = 1 << 16 /* every 16-bit float */
+};
+
+static const struct format {
+    coord_type type;
+    int exponent_bits, fraction_bits;
+} FORMATS[] = {{COORD_FLOAT16, 5, 10}, {COORD_BFLOAT16, 8, 7}, {COORD_FLOAT32, 8, 23}, {COORD_FLOAT64, 11, 52}};
+
+#define BIT(n) (UINT64_C(1) << (n))
+
+static double decode(const struct format *format, uint64_t bits)
+{
+    int top = (1 << format->exponent_bits) - 1, places = format->fraction_bits, exponent = (int)(bits >> places) & top;
+    uint64_t fraction = bits % BIT(places);
+    double value = exponent == top ? (fraction ? NAN : INFINITY)
+                   : exponent == 0 ? ldexp((double)fraction, 1 - top / 2 - places)
+                                   : ldexp((double)(fraction + BIT(places)), exponent - top / 2 - places);
+    return bits & BIT(places + format->exponent_bits) ? -value : value;
+}
+
+static uint64_t encode(const struct format *format, double value)
+{
+    int top = (1 << format->exponent_bits) - 1, places = format->fraction_bits, lowest = 1 - top / 2;
+    uint64_t infinity = top * BIT(places), sign = signbit(value) ? BIT(places + format->exponent_bits) : 0;
+    if (isnan(value))
+        return infinity | BIT(places - 1);
+    if (isinf(value) || value == 0)
+        return sign | (value == 0 ? 0 : infinity);
+    int exponent = ilogb(value) < lowest ? lowest : ilogb(value);
+    uint64_t bits = (exponent - lowest) * BIT(places) + (uint64_t)nearbyint(ldexp(fabs(value), places - exponent));
+    return sign | (bits < infinity ? bits : infinity);
+}
+
+static double combine(const struct format *format, coord_op op, double a, double b)
+{
+    if (op == COORD_MIN || op == COORD_MAX) {
+        bool a_is_less = a < b || (a == b && signbit(a));
+        return isnan(a) || isnan(b) ? NAN : a_is_less == (op == COORD_MIN) ? a : b;
+    }
+    if (format->type == COORD_FLOAT64)
+        return op == COORD_SUM ? a + b : a * b;
+    return op == COORD_SUM ? (float)a + (float)b : (float)a * (float)b;
+}
+
+/* The first input runs through all patterns of the top 16 bits. The others are special values, or near or random. */
+static uint64_t sample(const struct format *format, int input, uint64_t index)
+{
+    const double special[] = {0.0, -0.0, 1, INFINITY, -INFINITY, NAN};
+    int width = 1 + format->exponent_bits + format->fraction_bits;
+    uint64_t random = scramble(index * 4 + input), sweep = index << (width - 16);
+    if (input == 0 || random % 4 == 0)
+        return input ? sweep ^ (random >> 8) % BIT(format->fraction_bits + 2) : sweep;
+    return random % 4 == 1 ? encode(format, special[random / 4 % COUNT(special)]) : random >> (64 - width);
+}
+
+static void check_kernel(const struct format *format, coord_op op, reduce_kernel *kernel, int count)
+{
+    size_t size = team_type_size(format->type), bytes = VALUES * size;
+    char *memory = malloc(4 * bytes + 1), *first = memory + 1, *out = first + 3 * bytes;
+    const char *inputs[] = {first, first + bytes, first + 2 * bytes};
+    for (int input = 0; input < count; input++)
+        for (size_t i = 0; i < VALUES; i++)
+            memcpy(first + input * bytes + i * size, &(uint64_t){sample(format, input, i)}, size);
+    fesetround(FE_UPWARD); /* the caller's mode must not matter */
+    reduce(&(struct reduction){.kernel = kernel}, out, inputs, count, bytes);
+    require(fegetround() == FE_UPWARD, "the caller's rounding mode was lost");
+    fesetround(FE_TONEAREST);
+    for (size_t i = 0; i < VALUES; i++) {
+        double value = decode(format, sample(format, 0, i));
+        for (int input = 1; input < count; input++)
+            value = combine(format, op, value, decode(format, sample(format, input, i)));
+        require(memcmp(out + i * size, &(uint64_t){encode(format, value)}, size) == 0,
+                "type %d, op %d, %d inputs: element %zu is not %g", format->type, op, count, i, value);
+    }
+    free(memory);
+}
+
+static reduce_kernel *chosen_kernel(coord_type type, coord_op op)
+{
+    struct reduction reduction;
+    reduction_choose(&reduction, &(struct collective){.type = type, .op = op});
+    return reduction.kernel;
+}
+
+START_TEST(floats_match_scalar_arithmetic)
+{
+    const struct format *format = &FORMATS[_i];
+    for (int op = 0; op < REDUCE_OPS; op++) {
+        check_kernel(format, op, kernels_plain[format->type][op], 2 + op % 2);
+        check_kernel(format, op, chosen_kernel(format->type, op), 3 - op % 2);
+    }
+}
+END_TEST
+
+START_TEST(processors_agree_at_every_length)
+{
+    uint64_t random[3][24];
+    for (int i = 0; i < 3 * 24; i++)
+        random[i / 24][i % 24] = scramble(i);
+    const char *inputs[] = {(char *)random[0], (char *)random[1], (char *)random[2]};
+    for (int op = 0; op < REDUCE_OPS; op++) {
+        char whole[sizeof random[0]];
+        kernels_plain[_i][op](whole, inputs, 3, sizeof whole);
+        for (size_t bytes = 0; bytes < sizeof whole; bytes += team_type_size(_i)) {
+            char plain[sizeof whole] = {0}, chosen[sizeof whole] = {0};
+            kernels_plain[_i][op](plain, inputs, 3, bytes);
+            chosen_kernel(_i, op)(chosen, inputs, 3, bytes);
+            require(memcmp(plain, whole, bytes) == 0 && plain[bytes] == 0 && memcmp(plain, chosen, sizeof plain) == 0,
+                    "type %d, op %d, %zu bytes", _i, op, bytes);
+        }
+    }
+}
+END_TEST
+
+Suite *suite(void)
+{
+    Suite *suite = suite_create("kernels");
+    TCase *kernels = tcase_create("kernels");
+    tcase_add_loop_test(kernels, floats_match_scalar_arithmetic, 0, COUNT(FORMATS));
+    tcase_add_loop_test(kernels, processors_agree_at_every_length, 0, REDUCE_TYPES);
+    suite_add_tcase(suite, kernels);
+    return suite;
+}
