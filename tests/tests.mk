@@ -1,8 +1,10 @@
 # The test tiers. `make test` runs them all, plain and under the sanitizers; each can also run alone, with VARIANT=.
 # PYTEST_FLAGS reaches pytest, as in: make test-system PYTEST_FLAGS='-k restart'
 
-PACKAGES += check python3-pytest python3-protobuf protobuf-compiler iproute2
-.PHONY: test test-unit test-system test-programs
+PACKAGES += check python3-pytest python3-pytest-xdist python3-protobuf protobuf-compiler iproute2
+.PHONY: test test-unit test-system test-programs soak
+# Tests spend much of their time waiting for deadlines, so more run at once than there are cores.
+TEST_JOBS ?= 4
 
 # A Check suite is one file that defines suite(); see support/check_main.c.
 CHECK_PROGRAMS := $(patsubst %.c,$(B)/%,$(wildcard tests/unit/test_*.c tests/sim/test_*.c))
@@ -23,14 +25,17 @@ PYTEST = COORD_BUILD=$(abspath $(B)) PYTHONPATH=$(abspath $(GEN)):$(abspath test
 
 test-programs: all $(SYSTEM_PROGRAMS) $(GEN)/proto/coord_pb2.py
 
-test-unit: $(CHECK_PROGRAMS)
-	@set -e; for program in $^; do $$program; done
+test-unit: $(CHECK_PROGRAMS:%=%.run)
+$(CHECK_PROGRAMS:%=%.run): %.run: %
+	@$< >$<.log 2>&1 && echo "  PASS $< ($$(grep -o 'Checks: [0-9]*' $<.log))" || { cat $<.log; exit 1; }
 
 test-system: test-programs
-	$(PYTEST) tests/system
+	$(PYTEST) -n $(TEST_JOBS) tests/system
+
+# The chaos test at length: 1,002 kills, freezes and restarts of the daemon. Give VARIANT=asan to look for leaks too.
+soak: test-programs
+	CHAOS_EVENTS=334 $(PYTEST) -n 3 tests/system/test_chaos.py
 
 test:
-	$(MAKE) test-unit
-	$(MAKE) test-system
-	$(MAKE) VARIANT=asan test-unit
-	$(MAKE) VARIANT=asan test-system
+	$(MAKE) test-unit test-system
+	$(MAKE) VARIANT=asan test-unit test-system
