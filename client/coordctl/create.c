@@ -1,5 +1,6 @@
 /* coordctl create, and the making of a job for other commands. */
 #include "client/coordctl/enquiry.h"
+#include "client/coordctl/table.h"
 #include "client/input/listing.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
@@ -7,16 +8,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
-#include <unistd.h>
-
-static void show_scan(void *context, uint64_t done, uint64_t total)
-{
-    (void)context;
-    if (done < total)
-        fprintf(stderr, "\rcoordctl: scanning the input: %.0f%%", 100.0 * (double)done / (double)total);
-    else
-        fputs("\r\033[K", stderr);
-}
 
 static coord_status send_job(struct invocation *invocation, bool launched, const struct listing *listing, uint64_t *job)
 {
@@ -45,14 +36,30 @@ static coord_status send_job(struct invocation *invocation, bool launched, const
     return status;
 }
 
+/* Only a launcher knows the hosts, and so the plan, in advance. A plan that cannot be made fails the job later. */
+static void warn_of_plan(struct invocation *invocation, uint64_t job)
+{
+    Wire__InputRequest ask = WIRE__INPUT_REQUEST__INIT;
+    ask.job = job;
+    ask.ask_case = WIRE__INPUT_REQUEST__ASK_SPLITS;
+    Wire__Reply *reply;
+    if (ctl_call(invocation, &(Wire__Request)CTL_REQUEST(INPUT, input, &ask), WIRE__REPLY__BODY_INPUT, &reply))
+        return;
+    if (reply->input->status && *reply->input->status->warning)
+        print_line(stderr, "coordctl: warning: %s", reply->input->status->warning);
+    frame_free(reply);
+}
+
 coord_status ctl_create(struct invocation *invocation, bool launched, uint64_t *job)
 {
     struct listing *listing = NULL;
     coord_status status = COORD_OK;
     if (invocation->spec->input)
-        status = listing_make(invocation->spec->input, isatty(STDERR_FILENO) ? show_scan : NULL, NULL, &listing);
+        status = listing_make(invocation->spec->input, ctl_scan_progress(), NULL, &listing);
     if (!status)
         status = send_job(invocation, launched, listing, job);
+    if (!status && listing && launched)
+        warn_of_plan(invocation, *job);
     listing_free(listing);
     return status;
 }

@@ -7,11 +7,11 @@
 #include <string.h>
 
 extern const struct command run_command, create_command, status_command, watch_command, tree_command, wait_command,
-    cancel_command, cat_command, keygen_command;
+    cancel_command, splits_command, cat_command, vw_args_command, keygen_command;
 
 static const struct command *const commands[] = {
-    &run_command,  &create_command, &status_command, &watch_command,  &tree_command,
-    &wait_command, &cancel_command, &cat_command,    &keygen_command,
+    &run_command,    &create_command, &status_command, &watch_command,   &tree_command,   &wait_command,
+    &cancel_command, &splits_command, &cat_command,    &vw_args_command, &keygen_command,
 };
 
 enum {

@@ -109,7 +109,12 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
         else
             table_cell(&table, "%s", job->late);
     }
-    return table_print(&table, view->out);
+    coord_status result = table_print(&table, view->out);
+    if (status->daemon && *status->daemon->vw_refusal) {
+        fputc('\n', view->out);
+        print_line(view->out, "Last refused Vowpal Wabbit node: %s", status->daemon->vw_refusal);
+    }
+    return result;
 }
 
 void view_title(FILE *out, const Wire__JobStatus *job)
@@ -124,6 +129,20 @@ static void view_fact(FILE *out, const char *label, const char *text)
         print_line(out, "  %-13s%s", label, text);
 }
 
+static void view_input(FILE *out, const Wire__JobStatus *job)
+{
+    const Wire__InputStatus *input = job->input;
+    char text[LIMIT_NAME] = "";
+    text_append(text, sizeof text, "%" PRIu64 " file%s, %s", input->files, input->files == 1 ? "" : "s",
+                short_size(input->bytes).text);
+    if (input->hosted_bytes && input->splits)
+        text_append(text, sizeof text, ", %.1f%% read locally",
+                    100 * (double)input->local_bytes / (double)input->bytes);
+    view_fact(out, "Input:", text);
+    view_fact(out, "Progress:", progress(job->workers, job->n_workers).text);
+    view_fact(out, "Warning:", input->warning);
+}
+
 static void view_facts(const struct view *view, const Wire__JobStatus *job)
 {
     FILE *out = view->out;
@@ -133,12 +152,8 @@ static void view_facts(const struct view *view, const Wire__JobStatus *job)
     view_fact(out, "Last refusal:", job->refusal);
     print_line(out, "  Created:     %s, %s %s", date(job->created_ms).text, job->ended ? "ended after" : "open for",
                time_between(job->created_ms, job->ended_ms).text);
-    if (job->input) {
-        struct short_text read = progress(job->workers, job->n_workers);
-        print_line(out, "  Input:       %" PRIu64 " file%s, %s%s%s", job->input->files,
-                   job->input->files == 1 ? "" : "s", short_size(job->input->bytes).text, *read.text ? ", " : "",
-                   read.text);
-    }
+    if (job->input)
+        view_input(out, job);
     struct short_text speed = rate(view, job);
     if (job->operations)
         print_line(out, "  Operations:  %" PRIu64 "%s%s%s", job->operations, *speed.text ? ", " : "", speed.text,
