@@ -181,7 +181,8 @@ coord_status coord_join(const coord_options *options, coord_group **group)
         return COORD_OK;
     }
     worker_lock(worker);
-    worker_give_up(worker, status, "could not join", coord_last_error());
+    if (worker->session) /* before that there is nobody to tell, and no alarm to raise */
+        worker_give_up(worker, status, "could not join", coord_last_error());
     worker_unlock(worker);
     leave(worker);
     return status;
