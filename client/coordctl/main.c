@@ -7,11 +7,11 @@
 #include <string.h>
 
 extern const struct command run_command, create_command, status_command, watch_command, tree_command, wait_command,
-    cancel_command, splits_command, cat_command, vw_args_command, keygen_command;
+    cancel_command, splits_command, cat_command, vw_args_command, bench_command, keygen_command;
 
 static const struct command *const commands[] = {
     &run_command,    &create_command, &status_command, &watch_command,   &tree_command,   &wait_command,
-    &cancel_command, &splits_command, &cat_command,    &vw_args_command, &keygen_command,
+    &cancel_command, &splits_command, &cat_command,    &vw_args_command, &bench_command, &keygen_command,
 };
 
 enum {
@@ -36,7 +36,8 @@ static void print_overview(FILE *out)
 static void print_option(const struct command_option *option)
 {
     enum {
-        HELP_COLUMN = 24 /* leaves 56 of a terminal's 80 columns */
+        HELP_COLUMN = 24,
+        WIDTH = 80
     };
     int used = option->letter ? printf("  -%c, ", option->letter) : printf("  ");
     used += printf("--%s %s", option->name, option->argument ? option->argument : "");
@@ -44,7 +45,12 @@ static void print_option(const struct command_option *option)
         putchar('\n');
         used = 0;
     }
-    printf("%*s%s\n", HELP_COLUMN - used, "", option->help);
+    for (const char *text = option->help; *text; used = 0) {
+        const char *end = strlen(text) > WIDTH - HELP_COLUMN ? memrchr(text, ' ', WIDTH - HELP_COLUMN + 1) : NULL;
+        int length = (int)(end ? (size_t)(end - text) : strlen(text));
+        printf("%*s%.*s\n", HELP_COLUMN - used, "", length, text);
+        text += length + (end != NULL);
+    }
 }
 
 static void print_help(const struct command *command)

@@ -119,7 +119,7 @@ const struct command run_command = {
                    "With no address and no system socket, it starts a private daemon for the run.\n\n"
                    "  coordctl run -n 4 --input data/ --format csv --header -- ./train\n",
     .options = {[SIZE] = {"size", "N", "the number of workers", 'n'},
-                [PRIVATE] = {"private", NULL, "start a private daemon, whatever other there is", 0}},
+                [PRIVATE] = {"private", NULL, "use a private daemon even if there is another", 0}},
     .min_operands = 1,
     .max_operands = INT_MAX,
     .job_options = true,
