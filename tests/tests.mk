@@ -2,7 +2,7 @@
 # PYTEST_FLAGS reaches pytest, as in: make test-system PYTEST_FLAGS='-k restart'
 
 PACKAGES += check python3-pytest python3-pytest-xdist python3-protobuf protobuf-compiler iproute2
-.PHONY: test test-unit test-system test-programs soak
+.PHONY: test test-unit test-system test-programs test-demo soak
 # Tests spend much of their time waiting for deadlines, so more run at once than there are cores.
 TEST_JOBS ?= 4
 
@@ -23,7 +23,7 @@ $(GEN)/proto/coord_pb2.py: $(SCHEMAS)
 PYTEST = COORD_BUILD=$(abspath $(B)) PYTHONPATH=$(abspath $(GEN)):$(abspath tests/support) $(PYTHON) -m pytest \
     -q -p no:cacheprovider $(PYTEST_FLAGS)
 
-test-programs: all $(SYSTEM_PROGRAMS) $(GEN)/proto/coord_pb2.py
+test-programs: all build/data/test.csv $(SYSTEM_PROGRAMS) $(GEN)/proto/coord_pb2.py
 
 test-unit: $(CHECK_PROGRAMS:%=%.run)
 $(CHECK_PROGRAMS:%=%.run): %.run: %
@@ -36,6 +36,9 @@ test-system: test-programs
 soak: test-programs
 	CHAOS_EVENTS=334 $(PYTEST) -n 3 tests/system/test_chaos.py
 
+test-demo: all build/data/train.csv build/data/test.csv
+	@$(MAKE) -s demo | awk '{ print } END { exit !($$2 == "accuracy" && $$3 >= 0.835) }'
+
 test:
-	$(MAKE) test-unit test-system
+	$(MAKE) test-unit test-system test-demo
 	$(MAKE) VARIANT=asan test-unit test-system

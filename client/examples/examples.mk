@@ -19,4 +19,4 @@ build/data/train.csv build/data/test.csv: build/data/%.csv: build/examples/idx_t
 
 demo: all build/data/train.csv build/data/test.csv
 	$(B)/bin/coordctl run -n 4 --private --on-failure replace --input build/data/train.csv -- \
-	    $(B)/examples/softmax build/data/test.csv
+	    $(B)/examples/softmax build/data/test.csv $(PASSES)

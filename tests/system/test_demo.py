@@ -1,0 +1,36 @@
+"""The demo's trainer on the test half of Fashion-MNIST, and the README's other commands."""
+
+import os
+import re
+import signal
+
+from harness import BUILD, ROOT
+
+DATA = ROOT / "build/data/test.csv"
+
+
+def test_a_killed_trainer_is_replaced_and_the_losses_stay_the_same(daemon, tmp_path):
+    command = ["-n", 4, "--on-failure", "replace", "--input", DATA, "--", BUILD / "examples/softmax"]
+    calm = daemon.ctl("run", *command, DATA, 2).stdout.splitlines()
+    assert len(calm) == 3 and "10000 rows" in calm[0]
+
+    os.mkfifo(gate := tmp_path / "test.csv")  # rank 0 cannot finish before it has read this
+    run = daemon.start_ctl("run", "--name", "demo", *command, gate, 2)
+    lines = [run.read_line()]
+    os.kill(daemon.job("demo")["workers"][2]["pid"], signal.SIGKILL)
+    daemon.wait_job("demo", state="recovering")
+    opened = os.open(gate, os.O_RDWR)
+    (tmp_path / "link").symlink_to(DATA)
+    (tmp_path / "link").replace(gate)
+    os.close(opened)
+    assert run.wait() == 0
+    while lines[-2:] != calm[-2:] or not any("recovering" in line for line in lines):
+        lines.append(run.read_line())
+    assert lines[0] == calm[0] and any(re.search("rank 2 .*; recovering", line) for line in lines)
+
+
+def test_the_readme_counts_the_lines_of_the_manual(sandbox):
+    (command,) = re.findall(r"^build/bin/coordctl run .*", (ROOT / "README.md").read_text(), re.M)
+    output = sandbox.run(*command.replace("build/", f"{BUILD}/").replace(" run ", " run --private ").split(), cwd=ROOT)
+    assert len({line.split(" ", 1)[1] for line in output.stdout.splitlines()}) == 1
+    assert int(output.stdout.split()[1]) >= sum(page.read_text().count("\n") for page in ROOT.glob("docs/*.md"))
