@@ -37,8 +37,13 @@ $(filter-out deps,$(MAKECMDGOALS)): deps
 	@:
 else
 
-ifeq ($(MAKELEVEL)$(filter -j%,$(MAKEFLAGS)),$(MAKELEVEL))
+ifndef OUTER_MAKE
+export OUTER_MAKE := yes
 MAKEFLAGS += -j$(shell nproc)
+endif
+# A benchmark needs the machine to itself.
+ifneq ($(filter bench,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
 endif
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
