@@ -1,4 +1,4 @@
-/* A worker's settings, from its options, then the environment, then the defaults. */
+/* A worker's settings, from its options, then our variables, then those of its launcher, then the defaults. */
 #ifndef CLIENT_GROUP_OPTIONS_H
 #define CLIENT_GROUP_OPTIONS_H
 

@@ -1,0 +1,43 @@
+"""What the tests of mpirun and Slurm share: a host to launch on, the manual's recipes, and a worker to launch."""
+
+import re
+import shlex
+from pathlib import Path
+
+from harness import PUPPET, ROOT, Daemon, Process, wait_until
+
+
+def recipe(start: str) -> str:
+    """The code block of docs/launchers.md that starts so."""
+    blocks = re.findall(r"```\w*\n(.*?)```", (ROOT / "docs/launchers.md").read_text(), re.DOTALL)
+    (block,) = [block for block in blocks if block.startswith(start)]
+    return block
+
+
+def write_worker(directory: Path, rank_variable: str) -> None:
+    """Writes ./train, which leaves a line in out.$RUN: the launcher's rank, our rank, size and job, and a sum. With
+    $GATE set, the last of three ranks first waits for that file."""
+    worker = directory / "train"
+    worker.write_text(f"""#!/bin/sh
+while [ "${rank_variable}" = 2 ] && [ ! -e "${{GATE:-.}}" ]; do sleep 0.05; done
+result=$({shlex.quote(str(PUPPET))} join "allreduce int32 sum $RUN" leave) || {{ echo "$result" >&2; exit 1; }}
+echo ${rank_variable} $result >>out.$RUN
+""")
+    worker.chmod(0o755)
+
+
+def job_of(directory: Path, run: int, size: int) -> int:
+    """Checks that the run's workers had their launcher's ranks and reduced only with each other."""
+    lines = sorted((directory / f"out.{run}").read_text().splitlines())
+    job = int(lines[0].split()[4])
+    assert lines == [f"{rank} ok {rank} {size} {job} ok {run * size} ok" for rank in range(size)]
+    return job
+
+
+def check_two_runs_at_once(daemon: Daemon, runs: list[Process]) -> list[str]:
+    """Runs 1 and 2, of three workers, wait at the gate. Lets them finish, and gives their jobs' names."""
+    directory = daemon.sandbox.directory
+    wait_until(lambda: [job["joined"] for job in daemon.status()["jobs"]], lambda joined: joined == [2, 2])
+    (directory / "gate").touch()
+    assert [run.wait() for run in runs] == [0, 0]
+    return [daemon.wait_job(job_of(directory, run, 3), state="succeeded")["name"] for run in (1, 2)]

@@ -1,0 +1,135 @@
+"""How a worker reads launchers' variables. tests/interop runs the launchers that can run on one machine."""
+
+import pytest
+from harness import PUPPET, Code, Puppet, together, wait_until
+
+
+def torchrun(rank, size=2, **changes):
+    return {
+        "TORCHELASTIC_RUN_ID": "none",
+        "TORCHELASTIC_RESTART_COUNT": 0,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": 29500,
+        "RANK": rank,
+        "WORLD_SIZE": size,
+        "LOCAL_WORLD_SIZE": size,
+        **changes,
+    }
+
+
+def slurm(rank, size=2, **changes):
+    return {
+        "SLURM_CLUSTER_NAME": "east",
+        "SLURM_JOB_ID": 4711,
+        "SLURM_STEP_ID": 0,
+        "SLURM_PROCID": rank,
+        "SLURM_STEP_NUM_TASKS": size,
+        **changes,
+    }
+
+
+def openmpi(rank, size=2, **changes):
+    return {"PMIX_NAMESPACE": 583008257, "OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_SIZE": size, **changes}
+
+
+def joining(daemon, variables, prefix=()):
+    worker = daemon.sandbox.start(*prefix, PUPPET, env={"COORD_ADDRESS": daemon.socket, **variables}, kind=Puppet)
+    worker.send("join")
+    return worker
+
+
+def formed(daemon, *variables):
+    return [worker.joined() for worker in [joining(daemon, each) for each in variables]]
+
+
+def places(workers):
+    return [(worker.rank, worker.size) for worker in workers]
+
+
+def test_runs_that_differ_in_anything_are_different_jobs(daemon):
+    runs = [
+        (torchrun, {}),
+        (torchrun, {"MASTER_PORT": 29501}),
+        (torchrun, {"MASTER_ADDR": "other"}),
+        (torchrun, {"TORCHELASTIC_RESTART_COUNT": 1}),
+        (torchrun, {"TORCHELASTIC_RUN_ID": "\x1b[2J" + "é" * 200 + "a"}),
+        (torchrun, {"TORCHELASTIC_RUN_ID": "\x1b[2J" + "é" * 200 + "b"}),
+        (slurm, {}),
+        (slurm, {"SLURM_STEP_ID": 1}),
+        (slurm, {"SLURM_JOB_ID": 4712}),
+        (slurm, {"SLURM_RESTART_COUNT": 1}),
+        (slurm, {"SLURM_CLUSTER_NAME": "west"}),
+        (openmpi, {}),
+        (openmpi, {"PMIX_NAMESPACE": "prterun-node-77@1"}),
+        (openmpi, {"OMPI_MCA_orte_precondition_transports": "01-02"}),
+    ]
+    teams = [[joining(daemon, launcher(rank, **changes)) for rank in (1, 0)] for launcher, changes in runs]
+    for team in teams:
+        assert places(worker.joined() for worker in team) == [(1, 2), (0, 2)]
+    assert len({worker.job for team in teams for worker in team}) == len(runs)
+
+
+def test_the_name_is_the_same_in_every_release(daemon):
+    (worker,) = formed(daemon, slurm(0, 1))
+    assert daemon.job(worker.job)["name"] == "slurm-4711.0-c7a455f9dac15271"
+
+
+def test_default_torchruns_of_two_machines_are_different_jobs(daemon, hosts):
+    joining(daemon, torchrun(0))
+    joining(daemon, torchrun(1), hosts.add(1))
+    jobs = wait_until(lambda: daemon.status()["jobs"], lambda jobs: sum(job["joined"] for job in jobs) == 2)
+    assert [job["joined"] for job in jobs] == [1, 1]
+
+
+def test_torchrun_nodes_may_disagree_on_the_count_of_restarts(daemon):
+    nodes = [torchrun(rank, LOCAL_WORLD_SIZE=1, TORCHELASTIC_RESTART_COUNT=rank) for rank in (0, 1)]
+    assert together(formed(daemon, *nodes), "allreduce int32 sum 3") == ["6", "6"]
+
+
+@pytest.mark.parametrize("inner", [torchrun, openmpi])
+def test_the_inner_launcher_counts(daemon, inner):
+    outer = slurm(0, 1, JOB_COMPLETION_INDEX=0)
+    assert places(formed(daemon, outer | inner(1), outer | inner(0))) == [(1, 2), (0, 2)]
+
+
+def test_a_kubernetes_manifest_passes_name_and_size(daemon):
+    pods = [{"JOB_COMPLETION_INDEX": index, "COORD_JOB": "train-6f1c", "COORD_SIZE": 3} for index in (2, 0, 1)]
+    assert places(formed(daemon, *pods)) == [(2, 3), (0, 3), (1, 3)]
+
+
+def test_our_variables_win(daemon):
+    workers = formed(daemon, *(slurm(rank, COORD_JOB="ours", COORD_RANK=1 - rank) for rank in (0, 1)))
+    assert places(workers) == [(1, 2), (0, 2)]
+    assert daemon.job(workers[0].job)["name"] == "ours"
+    broken = slurm("x", "y", COORD_JOB="whole", COORD_RANK=0, COORD_SIZE=1)
+    assert places(formed(daemon, broken)) == [(0, 1)]
+
+
+def test_two_launches_fill_one_larger_job(daemon):
+    workers = formed(daemon, *(slurm(rank, COORD_JOB="both", COORD_SIZE=4) for rank in (0, 1, 0, 1)))
+    assert sorted(places(workers)) == [(rank, 4) for rank in range(4)]
+
+
+def test_workers_started_by_hand_in_a_launched_shell(daemon):
+    shell = slurm(0, 1, COORD_JOB=daemon.create(2))
+    assert sorted(places(formed(daemon, shell, shell))) == [(0, 2), (1, 2)]
+
+
+def test_a_launch_of_another_size_than_the_job_is_refused(daemon):
+    assert "size 3" in joining(daemon, slurm(0, 2, COORD_JOB=daemon.create(3))).error(Code.REFUSED)
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        (slurm(0, SLURM_STEP_ID=None), "no job to join"),
+        ({"RANK": 0, "WORLD_SIZE": 1}, "no job to join"),
+        ({"JOB_COMPLETION_INDEX": 0, "COORD_SIZE": 1}, "this kubernetes run from others: set COORD_JOB"),
+        ({"MPI_LOCALRANKID": 0, "PMI_RANK": 0, "PMI_SIZE": 1}, "this mpich run from others: set COORD_JOB"),
+        (openmpi(0, PMIX_NAMESPACE=None), "this openmpi run from others: set COORD_JOB"),
+        (slurm("first"), 'SLURM_PROCID must be a whole number from 0, not "first"'),
+        (torchrun(2), "no rank 2 in a job of size 2"),
+    ],
+)
+def test_variables_that_do_not_place_a_worker(daemon, variables, message):
+    assert message in joining(daemon, variables).error(Code.ARGUMENT)
