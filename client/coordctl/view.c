@@ -51,18 +51,24 @@ static struct short_text rate(const struct view *view, const Wire__JobStatus *jo
     return out;
 }
 
-/* How far some workers are through the earliest pass that any of them is in. */
-static struct short_text progress(Wire__WorkerStatus *const *workers, size_t count)
+/* How far some workers are through the earliest pass that any of them is in. One that has opened no reader does not
+ * know its share, and then the whole `input` stands in for the sum of the shares. */
+static struct short_text progress(Wire__WorkerStatus *const *workers, size_t count, const Wire__InputStatus *input)
 {
     uint64_t pass = UINT64_MAX;
-    for (size_t i = 0; i < count; i++)
+    bool all_known = true;
+    for (size_t i = 0; i < count; i++) {
+        all_known = all_known && workers[i]->bytes_total;
         if (workers[i]->bytes_total && workers[i]->pass < pass)
             pass = workers[i]->pass;
+    }
     double done = 0, total = 0;
     for (size_t i = 0; i < count; i++) {
         done += (double)(workers[i]->pass > pass ? workers[i]->bytes_total : workers[i]->bytes_read);
         total += (double)workers[i]->bytes_total;
     }
+    if (total > 0 && !all_known && input)
+        total = (double)input->bytes;
     struct short_text out = {""};
     if (total > 0)
         snprintf(out.text, sizeof out.text, "%d%% of pass %" PRIu64, (int)(100 * done / total), pass + 1);
@@ -101,7 +107,7 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
         table_cell(&table, "%" PRIu32 "/%" PRIu32, job->joined, job->size);
         table_cell(&table, "%s", time_between(job->created_ms, job->ended_ms).text);
         table_cell(&table, "%s", rate(view, job).text);
-        table_cell(&table, "%s", progress(job->workers, job->n_workers).text);
+        table_cell(&table, "%s", progress(job->workers, job->n_workers, job->input).text);
         if (job->cause)
             table_cell(&table, "%s", job->cause->message);
         else if (*job->missing)
@@ -139,8 +145,25 @@ static void view_input(FILE *out, const Wire__JobStatus *job)
         text_append(text, sizeof text, ", %.1f%% read locally",
                     100 * (double)input->local_bytes / (double)input->bytes);
     view_fact(out, "Input:", text);
-    view_fact(out, "Progress:", progress(job->workers, job->n_workers).text);
+    view_fact(out, "Progress:", progress(job->workers, job->n_workers, input).text);
     view_fact(out, "Warning:", input->warning);
+}
+
+static void view_rounds(FILE *out, const Wire__RoundsStatus *rounds)
+{
+    char text[LIMIT_MESSAGE] = "";
+    text_append(text, sizeof text, "%" PRIu64 " of \"%s\"", rounds->round, rounds->name);
+    if (rounds->finished)
+        text_append(text, sizeof text, ", the last");
+    if (rounds->conductor >= 0)
+        text_append(text, sizeof text, ", conducted by rank %" PRId32, rounds->conductor);
+    view_fact(out, "Round:", text);
+    view_fact(out, "Reported:", rounds->reported);
+    view_fact(out, "Not yet:", rounds->missing);
+    if (rounds->late || rounds->repeated)
+        print_line(out, "  Dropped:     %" PRIu64 " late and %" PRIu64 " repeated results", rounds->late,
+                   rounds->repeated);
+    view_fact(out, "Answer:", rounds->answer);
 }
 
 static void view_facts(const struct view *view, const Wire__JobStatus *job)
@@ -162,6 +185,8 @@ static void view_facts(const struct view *view, const Wire__JobStatus *job)
     view_fact(out, "On failure:", strcmp(job->on_failure, "fail") ? job->on_failure : "");
     view_fact(out, "Generation:", number(job->generation > 1, job->generation).text);
     view_fact(out, "Last commit:", number(job->commit, job->commit).text);
+    if (job->rounds)
+        view_rounds(out, job->rounds);
 }
 
 static coord_status view_generations(FILE *out, const Wire__JobStatus *job)
@@ -196,7 +221,7 @@ static void add_worker(struct table *table, Wire__WorkerStatus *worker)
     table_cell(table, "%s", number(worker->operations, worker->operations).text);
     table_cell(table, "%s", worker->call);
     table_cell(table, "%s", worker->waiting_ms ? short_time(worker->waiting_ms).text : "");
-    table_cell(table, "%s", progress(&worker, 1).text);
+    table_cell(table, "%s", progress(&worker, 1, NULL).text);
     table_cell(table, "%s", worker->detail);
 }
 
