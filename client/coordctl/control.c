@@ -18,8 +18,11 @@ static coord_status verdict(const Wire__JobStatus *job)
 {
     if (!strcmp(job->state, "succeeded") || !strcmp(job->state, "released"))
         return COORD_OK;
-    return fail(COORD_ERR_ABORTED, "job %" PRIu64 " ended as %s%s%s", job->id, job->state, job->cause ? ": " : "",
-                job->cause ? job->cause->message : "");
+    const char *cause = job->cause ? job->cause->message : "no cause is known";
+    if (!strcmp(job->state, "cancelled"))
+        return fail(COORD_ERR_CANCELLED, "%s", cause); /* which names the job */
+    return fail(COORD_ERR_ABORTED, "job %" PRIu64 " %s%s: %s", job->id, strcmp(job->state, "failed") ? "ended as " : "",
+                job->state, cause);
 }
 
 static coord_status wait_for_job(struct invocation *invocation)

@@ -272,7 +272,8 @@ static void take_stop_signal(struct launcher *launcher, int number)
         session_call(launcher->invocation->session, &(Wire__Request)CTL_REQUEST(CANCEL, cancel, &cancel),
                      clock_ms() + REQUEST_MS, -1, NULL);
         read_news(launcher);
-        conclude(launcher, COORD_ERR_CANCELLED, reason, -1);
+        error_set("job %" PRIu64 " was cancelled: %s", launcher->job, reason);
+        conclude(launcher, COORD_ERR_CANCELLED, coord_last_error(), -1);
     }
     if (number == SIGNAL_ORPHANED)
         launcher->signalled = true;
@@ -342,7 +343,7 @@ static coord_status verdict(const struct launcher *launcher)
     if (!launcher->status)
         return COORD_OK;
     if (launcher->status == COORD_ERR_CANCELLED)
-        return fail(launcher->status, "job %" PRIu64 " did not finish: %s", launcher->job, launcher->cause);
+        return fail(launcher->status, "%s", launcher->cause);
     error_set("job %" PRIu64 " failed: %s", launcher->job, launcher->cause);
     /* The daemon often sees a connection close before we see why. Shrinking renumbers the ranks. */
     if (launcher->culprit >= 0 && (uint32_t)launcher->culprit < launcher->size &&

@@ -10,7 +10,7 @@ extern const struct command run_command, create_command, status_command, watch_c
     cancel_command, splits_command, cat_command, vw_args_command, bench_command, keygen_command;
 
 static const struct command *const commands[] = {
-    &run_command,    &create_command, &status_command, &watch_command,   &tree_command,   &wait_command,
+    &run_command,    &create_command, &status_command, &watch_command,   &tree_command,  &wait_command,
     &cancel_command, &splits_command, &cat_command,    &vw_args_command, &bench_command, &keygen_command,
 };
 
