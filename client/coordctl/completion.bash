@@ -1,0 +1,56 @@
+# Completion for coordctl. Commands and options come from its own help, and jobs from the daemon.
+# shellcheck shell=bash
+
+# Offers those lines of standard input that begin with $1, quoted: a job's name is anyone's text.
+_coordctl_offer() {
+    local line
+    while IFS= read -r line; do
+        printf -v line %q "$line"
+        [[ $line == "$1"* ]] && COMPREPLY+=("$line")
+    done
+    return 0
+}
+
+_coordctl_jobs() {
+    timeout 1 "$@" --json 2>/dev/null |
+        sed -En 's/^ {6}"id": ([0-9]+),$/\1/p; /^ {6}"name": "(.+)",$/{s//\1/; s/\\(.)/\1/g; p;}'
+}
+
+_coordctl() {
+    local program=${COMP_WORDS[0]/#\~\//$HOME/} words word help option='' daemon=() i
+    COMPREPLY=()
+    # COMP_WORDS is also cut at "=" and ":", which options and addresses contain.
+    read -ra words <<<"${COMP_LINE:0:COMP_POINT}."
+    word=${words[-1]%.}
+    if [[ ${#words[@]} == 2 || ${words[1]} == help ]]; then
+        _coordctl_offer "$word" < <("$program" --help | sed -En 's/^  ([a-z-]+) .*/\1/p'; printf '%s\n' --help --version)
+        return
+    fi
+    help=$("$program" help "${words[1]}" 2>/dev/null) || return 0
+    for ((i = 2; i < ${#words[@]} - 1; i++)); do
+        if [[ $option ]]; then
+            [[ $option == --address || $option == --key-file ]] && daemon+=("$option" "${words[i]}")
+            option=''
+        elif [[ ${words[i]} == --address=* || ${words[i]} == --key-file=* ]]; then
+            daemon+=("${words[i]}")
+        elif [[ ${words[i]} == -* && $help =~ \ "${words[i]}"(,\ --[a-z-]+)?\ [A-Z] && ${words[i]} != -- ]]; then
+            option=${words[i]}
+        elif [[ ${words[1]} == run && (${words[i]} == -- || ${words[i]} != -*) ]]; then
+            [[ ${words[i]} == -- && $i == $((${#words[@]} - 2)) && $word != */* ]] &&
+                _coordctl_offer "$word" < <(compgen -c -- "$word")
+            return 0 # the workers' command; bash itself completes files
+        fi
+    done
+    [[ $word == --*=* ]] && option=${word%%=*} word=${word#*=}
+    if [[ $option == --format ]]; then
+        _coordctl_offer "$word" < <(printf '%s\n' lines csv paragraphs fixed: whole)
+    elif [[ $option == --on-failure ]]; then
+        _coordctl_offer "$word" < <(printf '%s\n' fail replace shrink)
+    elif [[ ! $option && $word == -* ]]; then
+        _coordctl_offer "$word" < <(sed -En '/^Options:/,$s/^  (-., )?(--[a-z-]+).*/\2/p' <<<"$help")
+    elif [[ ! $option && ${help%%$'\n'*} =~ ${words[1]}\ \[?JOB ]]; then
+        _coordctl_offer "$word" < <(_coordctl_jobs "$program" status "${daemon[@]}")
+    fi
+}
+
+complete -o default -F _coordctl coordctl
