@@ -8,9 +8,11 @@ import os
 import re
 import select
 import signal
+import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -22,7 +24,7 @@ COORDINATORD = BUILD / "bin/coordinatord"
 COORDCTL = BUILD / "bin/coordctl"
 PUPPET = BUILD / "tests/puppet"
 SANITIZED = BUILD.name in ("asan", "tsan")
-PATIENCE = 60.0
+PATIENCE = float(os.environ.get("COORD_TEST_PATIENCE", 60))  # seconds; lower it to see a failure sooner
 
 # coord_status, as in Code.LOST.
 Code = IntEnum(  # type: ignore[misc]
@@ -146,6 +148,7 @@ class Puppet(Process):
     """A worker that obeys the commands listed in tests/system/puppet.c. `send` one, then read its answer."""
 
     rank = size = job = -1
+    host = socket.gethostname()
 
     def answer(self) -> Answer:
         word, _, rest = self.read_line().partition(" ")
@@ -178,6 +181,30 @@ def together(puppets: Sequence[Puppet], command: str | Callable[[Puppet], str]) 
     for puppet in puppets:
         puppet.send(command if isinstance(command, str) else command(puppet))
     return [puppet.ok() for puppet in puppets]
+
+
+def label(puppet: Puppet, rank: int | None = None, host: str | None = None) -> str:
+    """How messages name it."""
+    return f"rank {puppet.rank if rank is None else rank} (host {host or puppet.host}, pid {puppet.pid})"
+
+
+@contextmanager
+def within(seconds: float, processes: Sequence[Process]) -> Iterator[None]:
+    """For a delay that the product promises. Time that we or the processes spend waiting for a core does not count."""
+    pids = [os.getpid(), *(process.pid for process in processes)]
+
+    def waits() -> dict[Path, float]:
+        found = {}
+        for pid in pids:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                for task in Path(f"/proc/{pid}/task").iterdir():
+                    found[task] = int((task / "schedstat").read_text().split()[1]) / 1e9
+        return found
+
+    before, start = waits(), time.monotonic()
+    yield
+    elapsed = time.monotonic() - start
+    assert elapsed - sum(wait - before.get(task, 0) for task, wait in waits().items()) < seconds
 
 
 class Sandbox:
@@ -224,7 +251,9 @@ class Sandbox:
     def puppet(self, prefix: Sequence[str] = (), **variables: object) -> Puppet:
         """job="a" sets COORD_JOB, and so on."""
         env = {f"COORD_{name.upper()}": value for name, value in variables.items()}
-        return self.start(*prefix, PUPPET, env=env, kind=Puppet)
+        puppet = self.start(*prefix, PUPPET, env=env, kind=Puppet)
+        puppet.host = variables.get("host") or puppet.host
+        return puppet
 
     def daemon(self, *flags: object, start: bool = True, **options: Any) -> "Daemon":
         daemon = Daemon(self, self.directory / f"daemon{len(self.daemons)}", flags, **options)
@@ -356,6 +385,10 @@ class Daemon:
     def wait_job(self, job: int | str, holds: Callable[[Json], object] = bool, **fields: object) -> Json:
         """Waits until the job's status holds and has these fields, as in state="failed"."""
         return wait_until(lambda: self.job(job), lambda seen: seen and fields.items() <= seen.items() and holds(seen))
+
+    def wait_waiting(self, puppets: Sequence[Puppet]) -> None:
+        """Until status shows these ranks of one job blocked in a collective."""
+        self.wait_job(puppets[0].job, lambda seen: all(seen["workers"][p.rank]["waiting_ms"] for p in puppets))
 
     def puppet(self, job: int | str, prefix: Sequence[str] = (), **variables: object) -> Puppet:
         return self.sandbox.puppet(prefix, **{"address": self.address, "job": job, **variables})

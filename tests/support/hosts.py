@@ -71,6 +71,13 @@ class Hosts:
         self.shell(host, f"tc qdisc replace dev eth0 {limit}")
         self._on_switch(f"tc qdisc replace dev p{host} {limit}")
 
+    def firewall(self, host: int, *open_ports: object) -> None:
+        """Lets TCP leave the host over IPv4 only to or from these ports or ranges."""
+        rules = [
+            f"priority 1 ipproto tcp {end} {ports} table main" for ports in open_ports for end in ("sport", "dport")
+        ]
+        self.shell(host, "; ".join(f"ip rule add {rule}" for rule in [*rules, "priority 2 ipproto tcp prohibit"]))
+
     def cut(self, host: int) -> None:
         """Drops the host's traffic in the switch, so that no sender sees an error."""
         self._on_switch(f"ip link set p{host} nomaster")

@@ -8,7 +8,8 @@
  *   scatter TYPE OP VALUES...                              scatterv TYPE OP COUNT,COUNT... VALUES...
  *   sum COUNT [TIMES]                checked allreduces of COUNT int64 values; TIMES 0 is for ever
  *   split COLOUR                     ok RANK SIZE; later commands use the subgroup, until `whole` or `leave`
- *   read                             ok RECORDS BYTES
+ *   read [RECORDS]                   ok RECORDS BYTES; given a number, it stops there and keeps the reader open
+ *   recover                          coord_recover, with a state of one byte
  *   interrupt MS                     from another thread, that much later
  *   compute MS | exit STATUS | kill SIGNAL | on RANK COMMAND...
  *
@@ -30,6 +31,7 @@ enum {
 };
 
 static coord_group *whole, *group;
+static coord_reader *reader;
 static coord_group *_Atomic interruptible;
 static int interrupt_fd;
 static pthread_t interrupter;
@@ -235,14 +237,16 @@ static coord_status do_split(char **words)
 
 static coord_status do_read(char **words)
 {
-    (void)words;
-    coord_reader *reader = NULL;
+    size_t wanted = words[0] ? (size_t)number(words[0]) : SIZE_MAX;
     const char *record;
     size_t length, records = 0, bytes = 0;
-    coord_status status = coord_reader_open(whole, &reader);
-    for (; !status && !(status = coord_reader_next(reader, &record, &length)); records++)
+    coord_status status = reader ? COORD_OK : coord_reader_open(whole, &reader);
+    for (; !status && records < wanted && !(status = coord_reader_next(reader, &record, &length)); records++)
         bytes += length;
-    coord_reader_close(reader);
+    if (status) {
+        coord_reader_close(reader);
+        reader = NULL;
+    }
     fprintf(results, " %zu %zu", records, bytes);
     return status == COORD_END ? COORD_OK : status;
 }
@@ -265,6 +269,8 @@ static coord_status run(char **words)
                                                                                               : COORD_OK;
     if (!strcmp(name, "barrier"))
         return coord_barrier(group);
+    if (!strcmp(name, "recover"))
+        return coord_recover(whole, &(char){0}, 1);
     if (!strcmp(name, "whole"))
         group = whole;
     else if (!strcmp(name, "compute"))
@@ -313,5 +319,6 @@ int main(int argc, char **argv)
     free(line);
     group = whole;
     do_leave(NULL);
+    coord_reader_close(reader);
     return status != COORD_OK;
 }

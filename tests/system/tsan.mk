@@ -1,0 +1,10 @@
+# `make test-tsan` runs, under ThreadSanitizer, the tests in which the library's threads have most to do with each other.
+
+TSAN_TESTS += $(patsubst %,tests/system/test_%.py,groups faults outage)
+.PHONY: test-tsan tsan-tests
+
+test-tsan:
+	$(MAKE) VARIANT=tsan tsan-tests
+
+tsan-tests: test-programs
+	$(PYTEST) $(TSAN_TESTS)
