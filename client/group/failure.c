@@ -60,7 +60,7 @@ void worker_end_generation(struct worker *worker, const struct cause *cause)
     if (worker->ended.code)
         return;
     worker->ended = *cause;
-    tree_tell(worker, cause, false);
+    tree_tell(worker, false);
     if (worker->alarm)
         alarm_raise(worker->alarm);
     pthread_cond_broadcast(&worker->changed);

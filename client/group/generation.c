@@ -108,7 +108,7 @@ void worker_drop_generation(struct worker *worker, bool goodbye)
     }
     worker_lock(worker);
     if (goodbye)
-        tree_tell(worker, NULL, true);
+        tree_tell(worker, true);
     tree_close(worker);
     alarm_free(worker->alarm);
     worker->alarm = NULL;

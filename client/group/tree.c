@@ -26,11 +26,11 @@ void tree_close(struct worker *worker)
 }
 
 /* A link carries three small notices at most, so a send never finds it full. One that fails shows on reading. */
-void tree_tell(struct worker *worker, const struct cause *cause, bool leaving)
+void tree_tell(struct worker *worker, bool leaving)
 {
     Wire__Cause wire;
     Wire__Notice notice = WIRE__NOTICE__INIT;
-    notice.cause = cause ? cause_to_wire(cause, &wire) : NULL;
+    notice.cause = cause_to_wire(&worker->ended, &wire);
     notice.leaving = leaving;
     size_t size;
     uint8_t *frame = frame_pack(&notice, &size);
@@ -51,7 +51,7 @@ void tree_watch(struct worker *worker, const struct link_peer *peers, size_t cou
         if (epoll_ctl(worker->epoll, EPOLL_CTL_ADD, neighbour->fd, &event))
             error = errno;
     }
-    tree_tell(worker, &worker->ended, false);
+    tree_tell(worker, false);
     if (error) {
         struct cause cause;
         errno = error;

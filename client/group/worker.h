@@ -108,7 +108,7 @@ coord_status group_failed(coord_group *group, coord_status status);
 /* tree.c. These need the lock. */
 void tree_watch(struct worker *worker, const struct link_peer *peers, size_t count);
 void tree_read(struct worker *worker, struct neighbour *neighbour);
-void tree_tell(struct worker *worker, const struct cause *cause, bool leaving);
+void tree_tell(struct worker *worker, bool leaving);
 void tree_close(struct worker *worker);
 
 /* daemon.c */

@@ -48,7 +48,7 @@ def start(daemon: Daemon, job: int, *commands: str, prefix: Sequence[str] = (), 
 def agreed(workers: Sequence[Puppet], command: str | None = None) -> State:
     """The state that all workers give, in answer to `command` or to the last one sent. Notes their ranks."""
     answers = together(workers, command) if command else [worker.ok() for worker in workers]
-    for worker, answer in zip(workers, answers):
+    for worker, answer in zip(workers, answers, strict=True):
         worker.rank, worker.size = map(int, answer.split()[:2])
     states = set(map(state_of, answers))
     assert len(states) == 1, answers

@@ -31,11 +31,11 @@ def pace(sandbox, rule, amount, rows, stop=0):
 def test_every_rank_syncs_as_often_and_every_row_is_weighed(sandbox, rule, amount, count):
     rows = [0, 1000, 3, 0, 251]
     ranks = pace(sandbox, rule, amount, rows)
-    for (syncs, code, _), own in zip(ranks, rows):
+    for (syncs, code, _), own in zip(ranks, rows, strict=True):
         assert code == Code.OK
         assert [(sync[0], sync[2]) for sync in syncs] == [(k, k == count) for k in range(1, count + 1)]
         assert sum(sync[3] for sync in syncs) == own
-    for same in zip(*(syncs for syncs, _, _ in ranks)):
+    for same in zip(*(syncs for syncs, _, _ in ranks), strict=True):
         total = sum(sync[3] for sync in same)
         for sync in same:
             if total:  # the ranks of weight 0 offered NaN
