@@ -234,7 +234,13 @@ bool config_keep_fixed(struct config *config, const struct config *running)
     for (int i = 0; i < LISTENERS; i++)
         same = same && strcmp(config->fixed.listen[i], running->fixed.listen[i]) == 0;
     config->fixed = running->fixed;
-    return same;
+    if (config->heartbeat_ms == running->heartbeat_ms)
+        return same;
+    /* Workers learn the interval when they connect, and must not be judged by times that go with another. */
+    config->heartbeat_ms = running->heartbeat_ms;
+    config->unresponsive_ms = running->unresponsive_ms;
+    config->dead_ms = running->dead_ms;
+    return false;
 }
 
 bool config_read(struct config *config, FILE *file, const char *name, char *why, size_t why_size)

@@ -50,7 +50,7 @@ const char *config_listener_name(enum listener_kind kind);
 
 void config_defaults(struct config *config);
 
-/* Gives `config` the fixed settings of `running`. Returns whether it had them already. */
+/* Gives `config` the settings of `running` that only a restart changes. False if they differed. */
 bool config_keep_fixed(struct config *config, const struct config *running);
 
 /* These return false with file, line and cause in `why`. */

@@ -23,8 +23,8 @@
 
 enum {
     REBUILD_MS = 250,  /* the rest after a failure to store, so that a full disk causes no spinning */
-    STALL_MS = 1000,   /* a deadline missed by this much means that we were stalled ourselves */
-    CATCH_UP_MS = 500, /* time to read what arrived meanwhile, before anyone is judged by its silence */
+    CATCH_UP_MS = 500, /* for a rebuilt core to answer those who waited, before it acts on deadlines */
+    PROBE_MS = 1000,   /* between tries of a disk that has failed */
     LONGEST_SLEEP_MS = 3600000,
 };
 
@@ -42,7 +42,7 @@ struct server {
     struct event *alarm, *signals[sizeof SIGNALS / sizeof *SIGNALS];
     core_time deadline;   /* the core's next */
     core_time rest_until; /* before then the core is neither rebuilt nor told the time; 0 once that is over */
-    core_time next_watchdog;
+    core_time next_watchdog, next_probe;
     struct log_limit complaints;
     int64_t watchdog_ms;
     bool stopping;
@@ -88,6 +88,7 @@ static void discard_core(struct server *server)
     text_printable(why, sizeof why, text, strlen(text));
     log_seldom(&server->complaints, LOG_ERR, "%s; it refuses changes until it can", why);
     server->net.cannot_store = true;
+    server->next_probe = daemon_now() + PROBE_MS;
     net_drop(&server->net, why);
     core_free(server->net.core);
     server->net.core = NULL;
@@ -99,14 +100,21 @@ static void discard_core(struct server *server)
 static void tick(struct server *server)
 {
     core_time now = daemon_now();
-    if (server->deadline < now - STALL_MS) {
-        server->rest_until = now + CATCH_UP_MS;
-        server->deadline = CORE_NEVER;
-    }
     if (now >= server->rest_until) {
         server->rest_until = 0;
         server->deadline = core_tick(server->net.core, now);
     }
+}
+
+/* A daemon that reports bad health may be sent no more changes, so it must find out by itself that it has recovered. */
+static void probe_store(struct server *server)
+{
+    if (!server->net.cannot_store || daemon_now() < server->next_probe)
+        return;
+    server->next_probe = daemon_now() + PROBE_MS;
+    server->net.cannot_store = !store_probe(server->store);
+    if (!server->net.cannot_store)
+        log_say(LOG_NOTICE, "the daemon can store its state again");
 }
 
 /* Ends a turn. False if the state can no longer be read. */
@@ -124,9 +132,7 @@ static bool settle(struct server *server)
             discard_core(server);
             break;
         }
-        if (server->net.cannot_store && !store_is_failing(server->store))
-            log_say(LOG_NOTICE, "the daemon can store its state again");
-        server->net.cannot_store = store_is_failing(server->store);
+        probe_store(server);
         if (!net_flush(&server->net))
             break;
     }
@@ -143,6 +149,8 @@ static void set_alarm(struct server *server)
     core_time next = server->rest_until ? server->rest_until : server->deadline;
     if (server->watchdog_ms)
         next = MIN(next, server->next_watchdog);
+    if (server->net.cannot_store && server->net.core)
+        next = MIN(next, server->next_probe);
     daemon_timer(server->alarm, MIN(next - now, LONGEST_SLEEP_MS));
 }
 
@@ -170,7 +178,7 @@ static void reload(struct server *server)
     if (!load(server->flags, &config, &tls, "; the old settings stay"))
         return;
     if (!config_keep_fixed(&config, &server->config))
-        log_say(LOG_WARNING, "changes to addresses, state_dir, key_file and trust take effect only at a restart");
+        log_say(LOG_WARNING, "changes to addresses, state_dir, key_file, trust and heartbeat_interval need a restart");
     else if (tls && SSL_CTX_up_ref(tls)) {
         SSL_CTX_free(server->net.tls);
         server->net.tls = tls;
@@ -208,6 +216,13 @@ static bool cannot_listen(enum listener_kind kind, const char *address, const ch
 {
     log_say(LOG_ERR, "cannot listen on %s (the setting '%s'): %s", address, config_listener_name(kind), fault);
     return false;
+}
+
+static bool cannot_bind(enum listener_kind kind, const char *address, int error)
+{
+    char fault[LIMIT_MESSAGE];
+    snprintf(fault, sizeof fault, "%s; give it another address, or 'off'", strerror(error));
+    return cannot_listen(kind, address, fault);
 }
 
 /* The first of the configured addresses that the listener may have. */
@@ -257,7 +272,7 @@ static bool open_listeners(struct server *server)
             return false;
         if (!listener_bind(&server->listeners[kind], &address, server->net.tls ? 0660 : 0666) ||
             (kind == LISTEN_HTTP && !(server->http = http_serve(&server->net, server->listeners[kind].fd))))
-            return cannot_listen(kind, text, strerror(errno));
+            return cannot_bind(kind, text, errno);
     }
     return true;
 }
@@ -311,6 +326,7 @@ static bool start(struct server *server)
     server->status.listen = server->listeners[LISTEN_TCP].text;
     server->status.socket = server->listeners[LISTEN_SOCKET].text;
     server->status.vw_listen = server->listeners[LISTEN_VW].text;
+    server->status.vw_refusal = server->net.vw_refusal;
     server->status.http_listen = server->listeners[LISTEN_HTTP].text;
     if (!build_core(server) || !open_listeners(server))
         return false;

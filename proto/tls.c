@@ -71,7 +71,8 @@ static bool read_key(const char *path, unsigned char key[KEY_SIZE], char *why, s
     char digits[KEY_DIGITS + 1] = "";
     char more;
     size_t size = 0;
-    bool valid = fscanf(file, " %64[0-9a-fA-F] %c", digits, &more) == 1 &&
+    /* Some editors start a file with a byte order mark. */
+    bool valid = fscanf(file, "\xef\xbb\xbf") == 0 && fscanf(file, " %64[0-9a-fA-F] %c", digits, &more) == 1 &&
                  OPENSSL_hexstr2buf_ex(key, KEY_SIZE, &size, digits, '\0') && size == KEY_SIZE;
     if (ferror(file))
         valid = fail("read", path, strerror(errno), why, why_size);

@@ -22,6 +22,7 @@ enum {
     EVICTABLE_MS = 1000,           /* an honest client has nearly always greeted by then */
     KEEPALIVE_EXTRA_S = 60,        /* so that a silent worker is judged by dead_after, not by TCP */
     KEEPALIVE_MAX_S = 32767,       /* Linux's limit */
+    PROBE_S = 1,                   /* the least that TCP allows; a host that has rebooted answers with a reset */
 };
 
 static size_t backlog(const struct conn *conn)
@@ -206,9 +207,14 @@ static void on_deadline(evutil_socket_t fd, short what, void *argument)
         conn_finish(conn);
 }
 
-static void tune_tcp(int fd, int64_t dead_ms)
+/* Vowpal Wabbit's nodes send no heartbeats, so only TCP's probes show that a host has gone and its place is free. */
+static void tune_tcp(int fd, enum core_protocol kind, int64_t dead_ms)
 {
-    int idle = (int)MIN(dead_ms / 1000 + KEEPALIVE_EXTRA_S, KEEPALIVE_MAX_S);
+    int idle = kind == CORE_VW ? PROBE_S : (int)MIN(dead_ms / 1000 + KEEPALIVE_EXTRA_S, KEEPALIVE_MAX_S);
+    if (kind == CORE_VW) {
+        setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &idle, sizeof idle);
+        setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){(int)dead_ms}, sizeof(int));
+    }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof idle);
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
@@ -242,7 +248,7 @@ void net_adopt(struct net *net, const struct protocol *protocol, int fd, const s
         return;
     }
     if (peer->storage.ss_family != AF_UNIX)
-        tune_tcp(fd, net->config->dead_ms);
+        tune_tcp(fd, protocol->kind, net->config->dead_ms);
     daemon_timer(conn->deadline, MIN(GREETING_MS, net->config->dead_ms));
 }
 

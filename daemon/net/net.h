@@ -9,6 +9,7 @@
 #include "daemon/core/core.h"
 #include "daemon/log.h"
 #include "proto/address.h"
+#include "proto/limits.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -37,8 +38,9 @@ struct net {
     struct conn *strangers, *greeted; /* each oldest first */
     struct conn *due;                 /* those that net_flush must look at */
     struct meeting *meetings;         /* Vowpal Wabbit's */
+    char vw_refusal[LIMIT_MESSAGE];   /* the last, for status: a node cannot be told why */
     uint64_t connections, turned_away;
-    bool cannot_store; /* from a failed commit until one succeeds */
+    bool cannot_store; /* from a failed commit until the disk takes a write again */
     struct log_limit complaints;
 };
 

@@ -35,8 +35,7 @@ struct store {
     sqlite3 *db;
     int lock;
     sqlite3_stmt *put, *erase[SELECTIONS];
-    bool failed;  /* since the last commit */
-    bool failing; /* at the last commit that had changes */
+    bool failed; /* since the last commit */
     char path[PATH_MAX];
     char fault[LIMIT_MESSAGE];
 };
@@ -79,15 +78,19 @@ static bool ask(struct store *store, const char *sql, int *answer)
     return done;
 }
 
+/* Starts a transaction that marks the file as ours, of this version. */
+static bool stamp(struct store *store, int version)
+{
+    char sql[128];
+    snprintf(sql, sizeof sql, "BEGIN; PRAGMA application_id = %d; PRAGMA user_version = %d", APPLICATION_ID, version);
+    return run(store, sql);
+}
+
 static bool migrate(struct store *store, int version)
 {
-    for (; version < VERSION; version++) {
-        char stamp[128];
-        snprintf(stamp, sizeof stamp, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", APPLICATION_ID,
-                 version + 1);
-        if (!run(store, "BEGIN") || !run(store, MIGRATIONS[version]) || !run(store, stamp))
+    for (; version < VERSION; version++)
+        if (!stamp(store, version + 1) || !run(store, MIGRATIONS[version]) || !run(store, "COMMIT"))
             return false;
-    }
     return true;
 }
 
@@ -272,10 +275,7 @@ bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit,
 
 bool store_commit(struct store *store)
 {
-    if (!store->failed && sqlite3_get_autocommit(store->db))
-        return true;
-    store->failing = store->failed || !run(store, "COMMIT");
-    if (!store->failing)
+    if (!store->failed && (sqlite3_get_autocommit(store->db) || run(store, "COMMIT")))
         return true;
     sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL); /* fails where SQLite has already rolled back */
     /* On a full disk, emptying the log lets the next transaction use its room. */
@@ -284,9 +284,10 @@ bool store_commit(struct store *store)
     return false;
 }
 
-bool store_is_failing(const struct store *store)
+bool store_probe(struct store *store)
 {
-    return store->failing;
+    stamp(store, VERSION);
+    return store_commit(store);
 }
 
 const char *store_fault(const struct store *store)

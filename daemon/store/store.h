@@ -21,8 +21,8 @@ bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit,
 /* True once every change since the last commit is on disk. Otherwise they are all undone. Free if there are none. */
 bool store_commit(struct store *store);
 
-/* True from a failed commit until changes have been committed again. */
-bool store_is_failing(const struct store *store);
+/* Whether the disk takes a write that changes nothing. Call it only straight after store_commit. */
+bool store_probe(struct store *store);
 
 /* Why the last store_commit or store_load failed. */
 const char *store_fault(const struct store *store);

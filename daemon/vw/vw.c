@@ -37,6 +37,7 @@ struct introduction {
 struct node {
     struct conn conn;
     enum phase phase;
+    struct introduction said;
     struct meeting *meeting;
     uint32_t rank;
     int parent; /* its rank, or -1 */
@@ -58,8 +59,15 @@ static struct in_addr ipv4_of(const struct sockaddr_storage *storage)
     return address.sin_addr;
 }
 
-static void send_verdict(struct node *node, uint32_t accepted)
+/* `refusal` is NULL if the node is accepted. */
+static void send_verdict(struct node *node, const char *refusal)
 {
+    uint32_t accepted = !refusal;
+    char host[ADDRESS_TEXT];
+    if (refusal)
+        snprintf(node->conn.net->vw_refusal, LIMIT_MESSAGE,
+                 "--unique_id %" PRIu64 " --total %" PRIu64 " --node %" PRIu64 " from %s: %s", node->said.unique_id,
+                 node->said.total, node->said.number, address_format(&node->conn.peer, false, host), refusal);
     conn_send(&node->conn, &accepted, sizeof accepted);
 }
 
@@ -72,14 +80,14 @@ static bool is_allowed(const struct conn *conn)
     return !allowed->count;
 }
 
-/* What is wrong that the core cannot be asked about; NULL if nothing. It checks the rest, and shows it in status. */
+/* What is wrong with a node whatever its job; NULL if nothing. Such a node must not make a job. */
 static const char *introduction_fault(const struct conn *conn, const struct introduction *said)
 {
     if (!is_allowed(conn))
         return "its address is not in vw_allow";
-    if (!said->total || said->total > UINT32_MAX)
+    if (!said->total || said->total > LIMIT_WORKERS)
         return "--total must be from 1 to the limit of 65536";
-    return said->number > INT32_MAX ? "--node must be below --total" : NULL;
+    return said->number >= said->total ? "--node must be below --total" : NULL;
 }
 
 static void join(struct node *node, const struct introduction *said)
@@ -113,18 +121,15 @@ static void join(struct node *node, const struct introduction *said)
     conn_request(&node->conn, &request);
 }
 
-static void introduce(struct node *node, const struct introduction *said)
+static void introduce(struct node *node)
 {
-    const char *fault = introduction_fault(&node->conn, said);
-    if (!fault) {
-        join(node, said);
-        return;
+    const char *fault = introduction_fault(&node->conn, &node->said);
+    if (fault) {
+        send_verdict(node, fault);
+        conn_turn_away(&node->conn, node->conn.net->vw_refusal);
+    } else {
+        join(node, &node->said);
     }
-    char why[LIMIT_MESSAGE];
-    snprintf(why, sizeof why, "Vowpal Wabbit's --unique_id %" PRIu64 " --total %" PRIu64 " --node %" PRIu64 ": %s",
-             said->unique_id, said->total, said->number, fault);
-    send_verdict(node, 0);
-    conn_turn_away(&node->conn, why);
 }
 
 static void leave(struct node *node, Wire__Cause *cause)
@@ -180,9 +185,8 @@ static bool take(struct conn *conn, void *field, size_t size)
 static bool step(struct conn *conn)
 {
     struct node *node = (struct node *)conn;
-    struct introduction said;
-    if (node->phase == INTRODUCING && take(conn, &said, sizeof said)) {
-        introduce(node, &said);
+    if (node->phase == INTRODUCING && take(conn, &node->said, sizeof node->said)) {
+        introduce(node);
         return true;
     }
     if (node->phase == PLACED && take(conn, &node->port, sizeof node->port)) {
@@ -237,12 +241,12 @@ static void hear(void *connection, const Wire__Reply *reply)
 {
     struct node *node = connection;
     const Wire__Standing *standing = reply->body_case == WIRE__REPLY__BODY_STANDING ? reply->standing : NULL;
-    bool failed = reply->error || (standing && standing->cause);
+    const Wire__Cause *failure = standing ? standing->cause : reply->error;
     if (node->phase == JOINING) {
-        send_verdict(node, !failed);
+        send_verdict(node, failure ? failure->message : NULL);
         node->phase = WAITING;
     }
-    if (failed)
+    if (failure)
         node->phase = DONE; /* the protocol has no word for it: the node sees its connection close */
     else if (node->phase == WAITING && standing && standing->placement)
         place(node, standing->job, standing->placement);
@@ -257,7 +261,7 @@ static void overdue(struct conn *conn)
         return;
     char host[ADDRESS_TEXT];
     char message[LIMIT_MESSAGE];
-    snprintf(message, sizeof message, "rank %" PRIu32 " on %s did not send its port within %g s (dead_after)",
+    snprintf(message, sizeof message, "node %" PRIu32 " (host %s) did not send its port within %g s (dead_after)",
              node->rank, address_format(&conn->peer, false, host), (double)conn->net->config->dead_ms / 1000);
     Wire__Cause cause = WIRE__CAUSE__INIT;
     cause.code = CODE_TIMEOUT;
