@@ -6,10 +6,12 @@
 #include "proto/coord.pb-c.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
+#include "proto/tls.h"
 
 #include <err.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,8 +33,13 @@ enum {
 static struct {
     pid_t pid;
     struct address tcp, vw;
+    SSL_CTX *key; /* NULL for none */
 } served;
-static int fds[WORKERS];
+
+static struct client {
+    int fd;
+    SSL *ssl;
+} clients[WORKERS];
 
 static void require(bool condition, const char *what)
 {
@@ -87,7 +94,7 @@ static void start_daemon(void)
     if (!(served.pid = fork_child())) {
         dup2(log, STDERR_FILENO);
         execlp("coordinatord", "coordinatord", "--listen=127.0.0.1:0", "--vw-listen=127.0.0.1:0", "--socket=./socket",
-               "--state-dir", state, NULL);
+               "--state-dir", state, served.key ? "--key-file=key" : NULL, NULL);
         err(EXIT_FAILURE, "coordinatord");
     }
     char line[LIMIT_MESSAGE] = "";
@@ -100,12 +107,14 @@ static void start_daemon(void)
     served.vw = resolve(vw);
 }
 
-static void stop_daemon(int clients)
+static void stop_daemon(int count)
 {
     end_child(served.pid);
-    for (int i = 0; i < clients; i++) {
-        setsockopt(fds[i], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)); /* no TIME_WAIT */
-        close(fds[i]);
+    for (int i = 0; i < count; i++) {
+        struct linger no_time_wait = {1, 0};
+        setsockopt(clients[i].fd, SOL_SOCKET, SO_LINGER, &no_time_wait, sizeof no_time_wait);
+        close(clients[i].fd);
+        SSL_free(clients[i].ssl);
     }
 }
 
@@ -130,7 +139,7 @@ static double daemon_peak_mib(void)
 }
 
 /* Each simulated host has its own loopback address. */
-static int dial(const struct address *address, int rank)
+static void dial(const struct address *address, int rank)
 {
     struct sockaddr_in ours = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK + rank / PER_HOST)}};
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -140,17 +149,27 @@ static int dial(const struct address *address, int rank)
     require(!bind(fd, (struct sockaddr *)&ours, sizeof ours) &&
                 !connect(fd, (const struct sockaddr *)&address->storage, address->length),
             "connect");
-    return fd;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    SSL *ssl = served.key ? SSL_new(served.key) : NULL;
+    require(!served.key || (ssl && SSL_set_fd(ssl, fd) && SSL_connect(ssl) == 1), "the handshake");
+    clients[rank] = (struct client){fd, ssl};
 }
 
-static void put(int fd, const void *bytes, size_t size)
+static void put(int rank, const void *bytes, size_t size)
 {
-    require(send(fd, bytes, size, MSG_NOSIGNAL) == (ssize_t)size, "send");
+    const struct client *client = &clients[rank];
+    ssize_t count = client->ssl ? SSL_write(client->ssl, bytes, (int)size) : write(client->fd, bytes, size);
+    require(count == (ssize_t)size, "send");
 }
 
-static void get(int fd, void *bytes, size_t size)
+static void get(int rank, void *bytes, size_t size)
 {
-    require(!size || recv(fd, bytes, size, MSG_WAITALL) == (ssize_t)size, "receive");
+    const struct client *client = &clients[rank];
+    for (char *at = bytes, *end = at + size; at < end;) {
+        ssize_t count = client->ssl ? SSL_read(client->ssl, at, (int)(end - at)) : read(client->fd, at, end - at);
+        require(count > 0, "receive");
+        at += count;
+    }
 }
 
 #define REQUEST(KIND, field, body) \
@@ -159,21 +178,21 @@ static void get(int fd, void *bytes, size_t size)
         PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor), .body_case = WIRE__REQUEST__BODY_##KIND, .field = (body) \
     }
 
-static void put_request(int fd, uint64_t id, Wire__Request *request)
+static void put_request(int rank, uint64_t id, Wire__Request *request)
 {
     size_t size = 0;
     request->id = id;
     uint8_t *frame = frame_pack(request, &size);
-    put(fd, frame, size);
+    put(rank, frame, size);
     free(frame);
 }
 
-static Wire__Reply *get_reply(int fd)
+static Wire__Reply *get_reply(int rank)
 {
     static uint8_t bytes[LIMIT_FRAME];
-    get(fd, bytes, FRAME_HEADER);
+    get(rank, bytes, FRAME_HEADER);
     size_t length = frame_length(bytes);
-    get(fd, bytes, length);
+    get(rank, bytes, length);
     Wire__Reply *reply = frame_unpack(&wire__reply__descriptor, bytes, length);
     require(reply, "unpack");
     if (reply->error)
@@ -181,7 +200,7 @@ static Wire__Reply *get_reply(int fd)
     return reply;
 }
 
-static void put_join(int fd, int rank, int size)
+static void put_join(int rank, int size)
 {
     char host[ADDRESS_TEXT];
     char domain[ADDRESS_TEXT];
@@ -209,7 +228,7 @@ static void put_join(int fd, int rank, int size)
     join.rank = rank;
     join.size = size;
     join.timeout_ms = 1000 * PATIENCE_S;
-    put_request(fd, 2, REQUEST(JOIN, join, &join));
+    put_request(rank, 2, REQUEST(JOIN, join, &join));
 }
 
 /* From the first connection until the last worker has read its placement. */
@@ -219,15 +238,15 @@ static double form_workers(int size)
     hello.version = PROTOCOL_VERSION;
     double start = seconds();
     for (int rank = 0; rank < size; rank++) {
-        fds[rank] = dial(&served.tcp, rank);
-        put_request(fds[rank], 1, REQUEST(HELLO, hello, &hello));
+        dial(&served.tcp, rank);
+        put_request(rank, 1, REQUEST(HELLO, hello, &hello));
     }
     for (int rank = 0; rank < size; rank++) {
-        frame_free(get_reply(fds[rank]));
-        put_join(fds[rank], rank, size);
+        frame_free(get_reply(rank));
+        put_join(rank, size);
     }
     for (int rank = 0; rank < size;) {
-        Wire__Reply *reply = get_reply(fds[rank]);
+        Wire__Reply *reply = get_reply(rank);
         if (reply->body_case == WIRE__REPLY__BODY_STANDING && reply->standing->placement)
             require(reply->standing->placement->rank == (uint32_t)rank++, "a wrong rank");
         frame_free(reply);
@@ -249,7 +268,7 @@ static _Noreturn void beat(void)
         int64_t due = start + sent * (1000000000 / WORKERS);
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec){due / 1000000000, due % 1000000000}, NULL);
         progress.operations = 1 + sent / WORKERS * 100;
-        put_request(fds[sent % WORKERS], 0, REQUEST(HEARTBEAT, heartbeat, &heartbeat));
+        put_request((int)(sent % WORKERS), 0, REQUEST(HEARTBEAT, heartbeat, &heartbeat));
     }
 }
 
@@ -275,7 +294,10 @@ static double time_status(const char *job)
 static void measure_running_job(void)
 {
     start_daemon();
-    form_workers(WORKERS);
+    double formed = form_workers(WORKERS);
+    if (served.key)
+        printf("| With a key: %d workers, one handshake at a time | %.1f s, of which the daemon works %.1f s |\n",
+               WORKERS, formed, daemon_cpu());
     pid_t beater = fork_child();
     if (!beater)
         beat();
@@ -294,18 +316,18 @@ static double form_nodes(int size)
 {
     double start = seconds();
     for (int rank = 0; rank < size; rank++) {
-        fds[rank] = dial(&served.vw, rank);
-        put(fds[rank], (uint64_t[]){1, size, rank}, 3 * sizeof(uint64_t));
+        dial(&served.vw, rank);
+        put(rank, (uint64_t[]){1, size, rank}, 3 * sizeof(uint64_t));
     }
     int links = 0;
     for (int rank = 0; rank < size; rank++) {
         uint16_t answer[3]; /* accepted, in 32 bits; children */
-        get(fds[rank], answer, sizeof answer);
+        get(rank, answer, sizeof answer);
         links += answer[2];
-        put(fds[rank], &(uint16_t){htons(1000 + rank)}, sizeof(uint16_t));
+        put(rank, &(uint16_t){htons(1000 + rank)}, sizeof(uint16_t));
     }
     for (int rank = 0; rank < size; rank++)
-        get(fds[rank], (uint8_t[6]){0}, 6);
+        get(rank, (uint8_t[6]){0}, 6);
     require(links == size - 1, "not a tree");
     return seconds() - start;
 }
@@ -335,6 +357,9 @@ int main(void)
     printf("| %d Vowpal Wabbit nodes get their tree | %.3f s |\n", NODES, median(nodes));
     printf("| %d workers form a job | %.3f s |\n", WORKERS / 10, median(small));
     printf("| %d workers form a job | %.3f s (%.1f times as long) |\n", WORKERS, median(large), median(ratio));
+    measure_running_job();
+    char why[LIMIT_MESSAGE];
+    require(tls_key_create("key", why, sizeof why) && (served.key = tls_context("key", false, why, sizeof why)), why);
     measure_running_job();
     return EXIT_SUCCESS;
 }
