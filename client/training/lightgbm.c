@@ -1,0 +1,167 @@
+/* LightGBM's two network hooks. They get no context and can return no error, so the group and the first failure are
+ * kept for the thread, as LightGBM keeps its own network. All sizes are in bytes. */
+#include "client/base/error.h"
+#include "client/collective/reduce.h"
+#include "client/group/group.h"
+#include "proto/limits.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef void lightgbm_reducer(const char *in, char *accumulator, int type_size, int32_t size);
+
+struct binding {
+    coord_group *group;
+    coord_lightgbm_free *release;
+    bool reduced; /* every distributed learner does, for each leaf */
+    coord_status failure;
+    char message[LIMIT_MESSAGE];
+    size_t counts[]; /* of the current call, by rank */
+};
+
+struct folding {
+    lightgbm_reducer *reducer;
+    int type_size;
+};
+
+static _Thread_local struct binding *binding;
+
+static void fold(void *accumulator, const void *in, size_t size, void *context)
+{
+    const struct folding *folding = context;
+    folding->reducer(in, accumulator, folding->type_size, (int32_t)size);
+}
+
+static coord_status take_blocks(const int32_t *starts, const int32_t *lengths, int blocks)
+{
+    if (blocks != binding->group->size)
+        return fail(COORD_ERR_ARGUMENT, "LightGBM has %d machines, but its group %d", blocks, binding->group->size);
+    int64_t end = 0;
+    for (int rank = 0; rank < blocks; end += lengths[rank++]) {
+        if (lengths[rank] < 0 || (lengths[rank] && starts[rank] != end))
+            return fail(COORD_ERR_ARGUMENT, "LightGBM's blocks do not follow one another; is a buffer past 2 GiB?");
+        binding->counts[rank] = (size_t)lengths[rank];
+    }
+    return COORD_OK;
+}
+
+/* LightGBM goes on after a failure. Zeros keep it from acting on stale bytes, and without its network its next
+ * collective is an error. */
+static void conclude(coord_status status, char *output, int32_t size)
+{
+    if (!status)
+        return;
+    if (size > 0)
+        memset(output, 0, (size_t)size);
+    if (!binding->failure) {
+        binding->failure = group_fail(binding->group, status);
+        snprintf(binding->message, sizeof binding->message, "%s", coord_last_error());
+    }
+    binding->release();
+}
+
+static coord_status run(struct collective call)
+{
+    call.purpose = "LightGBM";
+    call.type = COORD_UINT8;
+    return group_run(binding->group, &call);
+}
+
+static void allgather(char *input, int32_t input_size, const int32_t *starts, const int32_t *lengths, int blocks,
+                      char *output, int32_t output_size)
+{
+    (void)input_size;
+    coord_status status = take_blocks(starts, lengths, blocks);
+    if (!status)
+        status = run(
+            (struct collective){.kind = COLLECTIVE_ALLGATHER, .in = input, .out = output, .counts = binding->counts});
+    conclude(status, output, output_size);
+}
+
+/* With quantized gradients, the reducer takes a gradient and a hessian of `type_size` each as one integer. */
+static size_t choose_unit(size_t type_size)
+{
+    bool pairs = type_size <= sizeof(int32_t);
+    for (int rank = 0; rank < binding->group->size; rank++)
+        pairs &= binding->counts[rank] % (2 * type_size) == 0;
+    return pairs ? 2 * type_size : type_size;
+}
+
+/* For elements that are larger than a reducer's unit may be: two splits, with a max_cat_threshold of thousands. */
+static coord_status gather_and_fold(const char *input, size_t size, size_t start, char *output, struct folding *folding)
+{
+    coord_group *group = binding->group;
+    char *all = calloc(group->size, size);
+    if (!all)
+        return fail_memory();
+    coord_status status =
+        run((struct collective){.kind = COLLECTIVE_ALLGATHER, .in = input, .out = all, .count = size});
+    size_t length = status ? 0 : binding->counts[group->rank];
+    for (int rank = 1; length && rank < group->size; rank++)
+        fold(all + start, all + rank * size + start, length, folding);
+    if (length)
+        memcpy(output, all + start, length);
+    free(all);
+    return status;
+}
+
+/* The reducer is a C++ reference to a function pointer. */
+static void reduce_scatter(char *input, int32_t input_size, int type_size, const int32_t *starts,
+                           const int32_t *lengths, int blocks, char *output, int32_t output_size,
+                           lightgbm_reducer *const *reducer)
+{
+    struct folding folding = {*reducer, type_size};
+    binding->reduced = true;
+    coord_status status = take_blocks(starts, lengths, blocks);
+    if (!status && type_size > REDUCE_LARGEST_UNIT)
+        status = gather_and_fold(input, (size_t)input_size, (size_t)starts[binding->group->rank], output, &folding);
+    else if (!status)
+        status = run((struct collective){.kind = COLLECTIVE_REDUCE_SCATTER,
+                                         .in = input,
+                                         .out = output,
+                                         .counts = binding->counts,
+                                         .op = COORD_CUSTOM,
+                                         .reducer = fold,
+                                         .unit = choose_unit((size_t)type_size),
+                                         .context = &folding});
+    conclude(status, output, output_size);
+}
+
+coord_status coord_lightgbm_attach(coord_group *group, coord_lightgbm_init *init, coord_lightgbm_free *release)
+{
+    if (!group || !init || !release)
+        return fail(COORD_ERR_ARGUMENT,
+                    "coord_lightgbm_attach needs a group, LGBM_NetworkInitWithFunctions and LGBM_NetworkFree");
+    if (binding)
+        return fail(COORD_ERR_ARGUMENT, "LightGBM is attached in this thread already");
+    coord_status status = group_check(group);
+    if (status)
+        return status;
+    if (!(binding = calloc(1, sizeof *binding + group->size * sizeof *binding->counts)))
+        return fail_memory();
+    binding->group = group;
+    binding->release = release;
+    if (!init(group->size, group->rank, (void *)reduce_scatter, (void *)allgather))
+        return COORD_OK;
+    coord_lightgbm_detach();
+    return fail(COORD_ERR_SYSTEM, "LightGBM refused the network hooks; LGBM_GetLastError says why");
+}
+
+coord_status coord_lightgbm_detach(void)
+{
+    if (!binding)
+        return fail(COORD_ERR_ARGUMENT, "LightGBM is not attached in this thread");
+    binding->release();
+    coord_status status = binding->failure;
+    if (status)
+        error_set("%s", binding->message);
+    else if (!binding->reduced && binding->group->size > 1)
+        status = fail(COORD_ERR_ARGUMENT,
+                      "LightGBM trained nothing together with the other ranks: train in the thread that attached it, "
+                      "with num_machines=%d and tree_learner=data or voting",
+                      binding->group->size);
+    free(binding);
+    binding = NULL;
+    return status;
+}
