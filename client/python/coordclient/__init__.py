@@ -1,0 +1,36 @@
+"""Join a job through coordinatord, read a share of its input, and reduce with the other workers.
+
+    with coordclient.join() as group:
+        rows = sum(1 for record in group.reader())
+        print(group.rank, group.allreduce(rows))
+
+This is a binding of libcoordclient, whose header coordclient.h has each call's full contract.
+"""
+
+from . import lightgbm
+from ._dataset import Dataset, Rows
+from ._group import HOST, Group, join
+from ._library import Code, Error
+from ._reader import Origin, Range, Reader
+from ._rounds import Conductor
+from ._schedule import Schedule, Sync
+from ._shared import Latch, Winner
+
+__all__ = [
+    "HOST",
+    "Code",
+    "Conductor",
+    "Dataset",
+    "Error",
+    "Group",
+    "Latch",
+    "Origin",
+    "Range",
+    "Reader",
+    "Rows",
+    "Schedule",
+    "Sync",
+    "Winner",
+    "join",
+    "lightgbm",
+]

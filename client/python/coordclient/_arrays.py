@@ -1,0 +1,74 @@
+"""NumPy arrays as C buffers. Only an array whose layout C would misread is copied."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Buffer: TypeAlias = bytes | bytearray | memoryview | Array
+
+# In the order of coord_type. NumPy knows bfloat16 once a package such as ml_dtypes has added it.
+TYPES = ("int32", "int64", "float32", "float64", "int8", "uint8", "uint32", "uint64", "float16", "bfloat16")
+_codes: dict[object, int] = {}  # a dtype's name takes microseconds to make
+
+
+def type_code(array: Array) -> int:
+    if array.dtype not in _codes:
+        if array.dtype.name not in TYPES:
+            raise TypeError(f"cannot use an array of {array.dtype}: convert it to one of {', '.join(sorted(TYPES))}")
+        _codes[array.dtype] = TYPES.index(array.dtype.name)
+    return _codes[array.dtype]
+
+
+def as_array(values: ArrayLike) -> Array:
+    if type(values) is np.ndarray:
+        return values
+    if "numpy.ma" in sys.modules and isinstance(values, np.ma.MaskedArray):
+        raise TypeError("cannot use a masked array: fill it first")
+    return np.asarray(values)
+
+
+def plain(values: ArrayLike) -> Array:
+    """In C's order, aligned, and in this machine's byte order."""
+    array = as_array(values)
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+        return array
+    return array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def writable(values: ArrayLike) -> Array:
+    array = as_array(values)
+    if not array.flags.writeable:
+        raise ValueError("the result cannot be written into a read-only array: pass a copy")
+    return array
+
+
+def write_back(target: Array, work: Array) -> Any:
+    if work is not target:
+        target[...] = work
+    return target
+
+
+def exact_integers(values: ArrayLike, dtype: type[np.integer[Any]], name: str) -> Array:
+    array = as_array(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must be integers, not {array.dtype}")
+    if array.size and not np.can_cast(array.dtype, dtype):
+        if int(array.min()) < np.iinfo(dtype).min or int(array.max()) > np.iinfo(dtype).max:
+            raise ValueError(f"{name} must fit in {dtype.__name__}")
+    return plain(array.astype(dtype, copy=False))
+
+
+def raw(buffer: Buffer) -> Array:
+    """An array whose memory is the buffer's bytes."""
+    array = as_array(buffer if isinstance(buffer, np.ndarray) else memoryview(buffer))
+    if array.dtype.hasobject:
+        raise TypeError("an array of Python objects has no bytes to send: serialise it first")
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data

@@ -1,0 +1,220 @@
+"""Joining, leaving and recovering, and the group from which everything else is opened."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from ctypes import byref, c_char_p, c_size_t, c_void_p, sizeof
+from typing import Final, overload
+
+import numpy as np
+
+from . import _signals
+from ._arrays import Array, Buffer, address, raw, writable, write_back
+from ._collectives import Collectives
+from ._dataset import Dataset
+from ._handle import Handle, abort
+from ._library import check, coord_options, coord_rounds_options, copy_bytes, integer, lib, text
+from ._reader import Reader
+from ._rounds import Conductor, run_rounds
+from ._schedule import Schedule, Sync, run_pass
+from ._shared import SharedState
+
+HOST: Final = -2  # the colour of the workers that can share memory with this one
+_NO_COLOUR = -1
+
+
+class Group(Collectives, SharedState):
+    """This worker's membership of a job, or of a subgroup of it. Threads that use one group take turns.
+
+    The end of a `with` block leaves the group. If an exception leaves the job's block, the worker aborts with it.
+    """
+
+    def __init__(self, handle: Handle, job: "Group | None" = None) -> None:
+        self._handle = handle
+        self._root: Handle = job._root if job else handle
+        self._splitting: threading.Lock = job._splitting if job else threading.Lock()
+
+    def __enter__(self) -> "Group":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        succeeded = isinstance(error, SystemExit) and error.code in (None, 0)
+        if error is not None and not succeeded and self._handle is self._root:
+            abort(self._handle, error)
+        self.leave()
+
+    def leave(self) -> None:
+        """Waits for no peer. Leaving the job also closes its subgroups and readers."""
+        self._handle.close()
+
+    def abort(self, message: str) -> None:
+        """Gives up: the other workers' calls fail with `message`. Any thread may call it."""
+        abort(self._root, message)
+
+    def interrupt(self) -> None:
+        """Makes this worker's current wait, and all later ones, fail. Any thread may call it."""
+        self._root.call(lib.coord_interrupt)
+
+    @property
+    def job_id(self) -> int:
+        return int(self._handle.call(lib.coord_job_id))
+
+    @overload
+    def split(self, colour: int) -> "Group": ...
+
+    @overload
+    def split(self, colour: int | None) -> "Group | None": ...
+
+    def split(self, colour: int | None) -> "Group | None":
+        """Collective. Ranks that pass the same colour (0 or more, or HOST) form a subgroup; None joins none."""
+        if colour is not None and colour != HOST:
+            integer(colour, "colour", 0)
+        pointer = c_void_p()
+        with self._handle as group, self._splitting:
+            check(lib.coord_split(group, _NO_COLOUR if colour is None else int(colour), byref(pointer)))
+            return Group(Handle("subgroup", pointer, lib.coord_leave, self._root), self) if pointer else None
+
+    @property
+    def split_count(self) -> int:
+        """The number of splits of the input that each rank has (--tasks); 0 if the job has no input."""
+        return int(self._handle.call(lib.coord_split_count))
+
+    def reader(self, split: int | None = None) -> Reader:
+        """Opens all this rank's splits, or only the one numbered `split`."""
+        pointer = c_void_p()
+        with self._handle as group:
+            if split is None:
+                check(lib.coord_reader_open(group, byref(pointer)))
+            else:
+                check(lib.coord_reader_open_split(group, integer(split, "split"), byref(pointer)))
+            return Reader(Handle("reader", pointer, lib.coord_reader_close, self._root))
+
+    def dataset(self) -> Dataset:
+        """Begins a data set that the workers of each host will share."""
+        pointer = c_void_p()
+        with self._handle as group:
+            check(lib.coord_dataset_open(group, byref(pointer)))
+        return Dataset(Handle("data set", pointer, lib.coord_dataset_close, None), self._handle, self._splitting)
+
+    def schedule(
+        self,
+        sync: Callable[[Sync], object],
+        *,
+        syncs: int | None = None,
+        rows: int | None = None,
+        every_rows: int | None = None,
+        every_seconds: float | None = None,
+        windows: bool = False,
+    ) -> AbstractContextManager[Schedule]:
+        """One pass, in which `sync` runs equally often on every rank; the end of the block runs the syncs that remain.
+
+        Give at most one rule: `syncs` spaced evenly over this rank's `rows`, `every_rows`, `every_seconds` or
+        `windows`. With none, the only sync is at the end. If `sync` returns True on any rank, the pass stops on all.
+        """
+        amounts = syncs, every_rows, every_seconds, 0 if windows else None  # in the order of coord_rule
+        rules = [(rule, float(amount)) for rule, amount in enumerate(amounts, 1) if amount is not None] or [(0, 0.0)]
+        if len(rules) > 1 or (syncs is None) != (rows is None):
+            raise ValueError("give at most one of syncs (together with rows), every_rows, every_seconds and windows")
+        return run_pass(self._handle, sync, *rules[0], integer(rows or 0, "rows", 0, 2**64 - 1))
+
+    def rounds(
+        self,
+        work: Callable[[int, bytes], Buffer] | None,
+        conductor: Conductor | None,
+        *,
+        name: str = "rounds",
+        max_rounds: int = 1000,
+        share: float = 1.0,
+        timeout: float = 0.0,
+    ) -> bytes:
+        """Takes part in rounds until there is an answer. `work(round, working_set)` gives this rank's result.
+
+        A round closes when all have reported or, after `timeout` seconds, once `share` of them have.
+        """
+        options = coord_rounds_options(sizeof(coord_rounds_options), name=text(name), share=share, timeout=timeout)
+        options.max_rounds = integer(max_rounds, "max_rounds", 1, 2**64 - 1)
+        return run_rounds(self._handle, work, conductor, options)
+
+    @contextmanager
+    def _alone(self, *kinds: str) -> Iterator[c_void_p]:
+        """The group, while no other thread is in a call on its objects of these kinds."""
+        with self._handle as group, ExitStack() as locks:
+            for handle in list(self._handle.children):
+                if handle.kind in kinds:
+                    locks.enter_context(handle.lock)
+            yield group
+
+    def commit(self, state: Buffer) -> None:
+        """Collective. Keeps a copy of `state`, which must be the same on all ranks, and of the readers' positions."""
+        data = raw(state)
+        with self._alone("reader") as group:
+            check(lib.coord_commit(group, address(data), data.nbytes))
+
+    def recover(self, initial: Buffer = b"") -> bytes:
+        """Collective. Gives the newest commit, and sets the readers back to it. Rank and size may change.
+
+        Call it first with the state that a fresh job starts from, and again after each Error.
+        """
+        data = raw(initial)
+        state, size = c_void_p(address(data)), c_size_t(data.nbytes)
+        with self._alone("reader", "subgroup") as group:
+            check(lib.coord_recover_view(group, byref(state), byref(size)))
+            return copy_bytes(state.value, size.value)
+
+    def recover_into(self, state: Array) -> None:
+        """`recover` for an array that is the whole state: it is overwritten in place."""
+        if not isinstance(state, np.ndarray):
+            raise TypeError("recover_into needs an array; for bytes, use recover")
+        data = raw(writable(state))
+        with self._alone("reader", "subgroup") as group:
+            check(lib.coord_recover(group, address(data), data.nbytes))
+        write_back(state, data)
+
+
+def join(
+    job: str | int | None = None,
+    *,
+    size: int | None = None,
+    rank: int | None = None,
+    address: str | os.PathLike[str] | None = None,
+    transport: str | None = None,
+    key_file: str | os.PathLike[str] | None = None,
+    join_timeout: float | None = None,
+    timeout: float | None = None,
+    host: str | None = None,
+    advertise: str | None = None,
+    ports: str | None = None,
+    job_options: Sequence[str | os.PathLike[str]] | None = None,
+) -> Group:
+    """Joins a job, and waits until all its workers have. What is left out comes from COORD_JOB, COORD_SIZE and so on.
+
+    `job_options` are those of `coordctl create`, as in ["--input", "data/", "--format", "csv"].
+    """
+    options = coord_options(sizeof(coord_options), join_timeout=join_timeout or 0, timeout=timeout or 0)
+    options.rank = -1 if rank is None else integer(rank, "rank", 0)
+    options.size = 0 if size is None else integer(size, "size", 1)
+    texts = dict(address=address, transport=transport, key_file=key_file, host=host, advertise=advertise, ports=ports)
+    for name, value in texts.items():
+        setattr(options, name, None if value is None else text(value))
+    options.job = None if job is None else text(str(job))
+    if isinstance(job_options, str):
+        raise TypeError("job_options must be a list of words, not one string")
+    if job_options is not None:
+        options.job_options = (c_char_p * (len(job_options) + 1))(*map(text, job_options))
+
+    def leave(group: c_void_p) -> None:
+        try:
+            lib.coord_leave(group)
+        finally:
+            _signals.close_alarm(options.interrupt_fd)
+
+    pointer = c_void_p()
+    options.interrupt_fd = _signals.open_alarm()
+    try:
+        check(lib.coord_join(byref(options), byref(pointer)))
+        return Group(Handle("group", pointer, leave, None))
+    except BaseException:
+        lib.coord_abort(pointer, b"KeyboardInterrupt")  # nothing else can follow a join that succeeded
+        leave(pointer)
+        raise

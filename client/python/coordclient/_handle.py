@@ -1,0 +1,125 @@
+"""Keeps Python code from using a C object that is freed or busy, and exceptions from vanishing in C's callbacks."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from ctypes import c_void_p
+from typing import Any
+
+from ._library import check, lib
+
+_counting = threading.RLock()
+_handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
+
+
+class Handle:
+    """`with handle as pointer` gives one thread at a time the object. Closing frees it once nobody holds it."""
+
+    def __init__(self, kind: str, pointer: c_void_p, free: Callable[[c_void_p], object], parent: "Handle | None"):
+        self.kind, self.pointer, self._free, self.parent = kind, pointer, free, parent
+        self.lock = threading.RLock()
+        self.children: set[Handle] = set()
+        self._holds = 1
+        self._gone = ""
+        with _counting:
+            _handles.add(self)
+            if parent:
+                parent._holds += 1
+                parent.children.add(self)
+
+    def hold(self) -> c_void_p:
+        with _counting:
+            if self._gone:
+                raise ValueError(f"the {self.kind} {self._gone}")
+            self._holds += 1
+        return self.pointer
+
+    def release(self) -> None:
+        with _counting:
+            self._holds -= 1
+            if self._holds:
+                return
+        self._free(self.pointer)
+        if self.parent:
+            self.parent.children.discard(self)
+            self.parent.release()
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """For a function that any thread may call at any time."""
+        pointer = self.hold()
+        try:
+            return function(pointer, *arguments)
+        finally:
+            self.release()
+
+    def __enter__(self) -> c_void_p:
+        self.lock.acquire()
+        try:
+            return self.hold()
+        except BaseException:
+            self.lock.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
+        self.release()
+
+    @property
+    def is_open(self) -> bool:
+        return not self._gone
+
+    def close(self) -> None:
+        with _counting:
+            if self._gone:
+                return
+            self._gone = "is closed"
+        for child in list(self.children):
+            child.close()
+        self.release()
+
+
+def _disown_after_fork() -> None:
+    global _counting
+    _counting = threading.RLock()
+    for handle in _handles:
+        handle.lock = threading.RLock()
+        handle._gone = "belongs to the parent process: it does not survive fork"
+        handle._holds += 1
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)
+
+
+def abort(group: Handle, reason: BaseException | str) -> None:
+    if not isinstance(reason, str):
+        reason = f"{type(reason).__name__}: {reason}".removesuffix(": ")
+    if group.is_open:
+        group.call(lib.coord_abort, reason.replace("\0", " ").encode(errors="backslashreplace"))
+
+
+class Guard:
+    """Runs the callbacks of one C call. The first exception ends them, and `check` raises it afterwards."""
+
+    def __init__(self, group: Handle, failed: int | None = None) -> None:
+        self.group = group
+        self.failed = failed  # what C gets from a callback that raised
+        self.error: BaseException | None = None
+
+    def fail(self, error: BaseException) -> None:
+        if self.error is None:
+            self.error = error
+            abort(self.group, error)
+
+    def run(self, function: Callable[..., int | None], *arguments: object) -> int | None:
+        try:
+            if self.error is None:
+                return function(*arguments)
+        except BaseException as error:
+            self.fail(error)
+        return self.failed
+
+    def check(self, status: int) -> bool:
+        if self.error is not None:
+            raise self.error
+        return check(status)

@@ -1,0 +1,134 @@
+import tracemalloc
+
+import coordclient
+import numpy as np
+import pytest
+from coordclient import Code, Error
+
+TYPES = "int8 uint8 int32 uint32 int64 uint64 float16 float32 float64".split()
+OPS = {"sum": np.sum, "min": np.min, "max": np.max, "product": np.prod}
+
+
+def values(rank, dtype="float32"):
+    return ((np.arange(24).reshape(6, 4) * (rank + 1)) % 5).astype(dtype)
+
+
+def unaligned(array):
+    moved = np.frombuffer(bytearray(array.nbytes + 1), array.dtype, offset=1).reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
+LAYOUTS = [
+    np.copy,
+    np.asfortranarray,
+    unaligned,
+    lambda array: array.astype(array.dtype.newbyteorder()),
+    lambda array: np.repeat(array, 2, axis=1)[:, ::2],
+    lambda array: array[::-1].copy()[::-1],
+]
+
+
+def test_every_type_and_operation(ranks):
+    def work(group):
+        for dtype in TYPES:
+            for op, reference in OPS.items():
+                ours = values(group.rank, dtype)
+                assert group.allreduce(ours, op) is ours
+                assert (ours == reference([values(rank, dtype) for rank in range(3)], axis=0)).all(), (dtype, op)
+
+    ranks(3, work, hosts=2)
+
+
+def test_ranks_with_different_layouts_agree(ranks):
+    everyone = np.stack([values(rank) for rank in range(3)])
+
+    def work(group):
+        for turn in range(len(LAYOUTS)):
+            lay = LAYOUTS[(turn + group.rank) % len(LAYOUTS)]
+            ours = values(group.rank)
+            for method, expected in (
+                (group.allreduce, everyone.sum(0)),
+                (lambda array: group.broadcast(array, 1), everyone[1]),
+                (lambda array: group.average(array, group.rank == 2), everyone[2]),
+                (lambda array: group.allreduce(array.copy(), out=array), everyone.sum(0)),
+                (lambda array: group.allreduce(array, out=array), everyone.sum(0)),
+            ):
+                array = lay(ours)
+                assert method(array) is array and (array == expected).all()
+            assert (group.allgather(lay(ours)) == everyone).all()
+            assert (group.reduce_scatter(lay(ours)) == everyone.sum(0)[2 * group.rank :][:2]).all()
+
+    ranks(3, work)
+
+
+def test_numbers_lists_and_uneven_blocks(ranks):
+    def work(group):
+        rank = group.rank
+        assert (group.allreduce(rank), group.allreduce(rank / 2, "max"), group.broadcast(rank, 2)) == (3, 1.0, 2)
+        assert type(group.allreduce(1)) is int
+        assert group.allreduce([rank, 1]).tolist() == [3, 3]
+        assert group.allgather(rank).tolist() == [0, 1, 2]
+        assert group.allreduce(np.empty((0, 3))).shape == (0, 3)
+        assert group.allgatherv(np.full((rank, 2), rank)).tolist() == [[1, 1], [2, 2], [2, 2]]
+        assert group.reduce_scatter([1, 2, 3], counts=[1, 0, 2]).tolist() == [[3], [], [6, 9]][rank]
+        assert group.allreduce(np.full(100_000, 1 << rank), np.bitwise_or).tolist() == [7] * 100_000
+        with group.split(rank % 2) as half, group.split(coordclient.HOST) as host:
+            assert half.allgather(rank).tolist() == host.allgather(rank).tolist() == [[0, 2], [1]][rank % 2]
+        assert group.split(None) is None
+        return group.job_id
+
+    assert ranks(3, work, hosts=2) == [1, 1, 1]
+
+
+def test_nothing_is_copied(ranks):
+    array = np.ones(1 << 20)
+
+    def work(group):
+        tracemalloc.start()
+        group.average(group.broadcast(group.allreduce(array)))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert ranks(1, work)[0] < array.nbytes / 50
+
+
+def test_bad_arguments_are_refused_and_leave_the_group_usable(ranks):
+    def work(group):
+        for bad in np.ones(2, bool), np.ones(2, "int16"), np.ones(2, complex), ["a"], [None], 2**70, np.ma.ones(2):
+            for method in group.allreduce, group.broadcast, group.allgather, group.allgatherv, group.reduce_scatter:
+                with pytest.raises(TypeError, match="cannot use"):
+                    method(bad)
+        for message, call in {
+            "read-only": lambda: group.allreduce(np.broadcast_to(1.0, 3)),
+            "out must be": lambda: group.allreduce(np.ones(3), out=np.ones(2)),
+            "op must be": lambda: group.allreduce(1, "mean"),
+            "root must be": lambda: group.broadcast(1, 2**32),
+            "cannot cut 3 rows": lambda: group.reduce_scatter([1, 2, 3]),
+            "each of the 2 ranks": lambda: group.allgatherv([1], [1]),
+            "but it has 1": lambda: group.allgatherv([1], [2, 2]),
+            "must fit": lambda: group.reduce_scatter([1], counts=[2, -1]),
+            "colour must be": lambda: group.split(-1),
+        }.items():
+            with pytest.raises(ValueError, match=message):
+                call()
+        with pytest.raises(Error, match="root is not a rank") as caught:
+            group.broadcast(1, 2)
+        assert caught.value.code is Code.ARGUMENT
+        return group.allreduce(1)
+
+    assert ranks(2, work) == [2, 2]
+
+
+def test_different_types_are_a_mismatch(ranks):
+    errors = ranks(2, lambda group: group.allreduce(np.ones(2, ["int32", "float32"][group.rank])), raising=True)
+    assert all(error.code == Code.MISMATCH and "float32" in str(error) for error in errors)
+
+
+def test_a_reducer_that_raises_fails_the_worker(ranks):
+    def work(group):
+        group.allreduce(np.ones(4), lambda a, b: 1 / 0)
+        group.barrier()
+
+    assert all("division by zero" in str(error) for error in ranks(2, work, raising=True))
