@@ -20,6 +20,7 @@ enum {
     LIMIT_KEY = 4 << 10,
     LIMIT_KEYS_AT_ONCE = 1 << 16, /* in one request */
     LIMIT_WORKING_SET = 4 << 20,  /* also of a conductor's state and of an answer */
+    LIMIT_FAN_OUT = 1 << 30,      /* a working set or answer times the ranks: the daemon queues a copy for each */
     LIMIT_RESULTS = 8 << 20,      /* of one round: with the state they must fit a frame */
     TOKEN_SIZE = 16,
     SECRET_SIZE = 32,

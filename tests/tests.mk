@@ -42,3 +42,4 @@ test-demo: all build/data/train.csv build/data/test.csv
 test:
 	$(MAKE) test-unit test-system test-demo
 	$(MAKE) VARIANT=asan test-unit test-system
+	$(MAKE) test-tsan

@@ -360,7 +360,7 @@ typedef struct coord_rounds_options {
 /* Called by every rank of the job's own group; takes part in rounds until there is an answer, which the caller frees
  * with free(). A NUL follows it. When a worker is lost it fails like any call; after coord_recover, call it again and
  * it goes on from the stored round, or gives the stored answer. A working set, a state and an answer may each have
- * 4 MiB, and a result 8 MiB divided by the number of ranks. */
+ * 4 MiB. A round's results may have 8 MiB, and the ranks' copies of a working set or answer 1 GiB, in equal shares. */
 coord_status coord_rounds(coord_group *group, const coord_rounds_options *options, void **answer, size_t *size);
 
 /* ---- One data set per host ----
