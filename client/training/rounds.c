@@ -127,6 +127,11 @@ static coord_status consume(const struct player *player, const Wire__Round *roun
     return status;
 }
 
+static size_t limit_working_set(int ranks)
+{
+    return LIMIT_FAN_OUT / ranks < LIMIT_WORKING_SET ? LIMIT_FAN_OUT / ranks : LIMIT_WORKING_SET;
+}
+
 static coord_status conduct(struct player *player, const Wire__Round *closed, const Wire__Strings *results)
 {
     const coord_conductor *conductor = player->options->conductor;
@@ -145,7 +150,7 @@ static coord_status conduct(struct player *player, const Wire__Round *closed, co
     free(player->working_set);
     player->working_set = NULL;
     if ((status = check(player, final ? "the conductor's vote" : "the conductor's next", round + !final, why, &data,
-                        LIMIT_WORKING_SET)) ||
+                        limit_working_set(player->group->size))) ||
         (status = copy(data, &player->working_set)))
         return status;
     why = !final && conductor->save ? conductor->save(context, &state) : NULL;

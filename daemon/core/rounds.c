@@ -205,7 +205,7 @@ static bool take_seat(struct entry *entry, const struct call *call)
         core_refuse(call->client, call->request, CODE_MISMATCH,
                     "rank %u gave the rounds \"%s\" a cap of %" PRIu64 ", a share of %g and a timeout of %g s, but "
                     "another rank gave %" PRIu64 ", %g and %g s",
-                    call->rank, entry->key.name, report->max_rounds, report->share, (double)report->timeout_ms / 1000,
+                    call->rank, entry->name, report->max_rounds, report->share, (double)report->timeout_ms / 1000,
                     rules->max_rounds, rules->share, (double)rules->timeout_ms / 1000);
         return false;
     }
@@ -269,7 +269,8 @@ static void serve_publish(struct entry *entry, const struct call *call)
     struct series *series = entry->state;
     const Wire__Round *round = call->asked->publish;
     if (!round->number || round->number > series->kept.round->number + 1 || round->data.len > LIMIT_WORKING_SET ||
-        round->state.len > LIMIT_WORKING_SET || round->reported.len != entry->job->size) {
+        round->data.len > LIMIT_FAN_OUT / entry->job->size || round->state.len > LIMIT_WORKING_SET ||
+        round->reported.len != entry->job->size) {
         call_malformed(call);
         return;
     }
@@ -277,7 +278,7 @@ static void serve_publish(struct entry *entry, const struct call *call)
         if (round->number > 1 &&
             (series->published_in != entry->job->generation || series->kept.conductor != call->rank))
             core_log(call->core, LOG_INFO, entry->job, (int)call->rank,
-                     "rank %u conducts the rounds \"%s\" from round %" PRIu64, call->rank, entry->key.name,
+                     "rank %u conducts the rounds \"%s\" from round %" PRIu64, call->rank, entry->name,
                      round->number - 1);
         keep(entry, round);
         series->kept.conductor = call->rank;
@@ -327,7 +328,7 @@ static Wire__Cause *diagnose(const struct entry *entry, const bool *missing, cor
     for (uint32_t rank = 0; rank < series->size; rank++)
         may_come += missing[rank] && job->ranks[rank]->record->state != MEMBER_LEFT;
     char round[LIMIT_NAME + 64], text[RANKS_SIZE];
-    snprintf(round, sizeof round, "round %" PRIu64 " of \"%s\"", series->kept.round->number, entry->key.name);
+    snprintf(round, sizeof round, "round %" PRIu64 " of \"%s\"", series->kept.round->number, entry->name);
     if (series->idle == series->size)
         return cause_new(CODE_MISMATCH, -1, "%s can get no results at all: no rank gave a work function", round);
     if (!series->conducts && HASH_COUNT(entry->waiters) + job->count[MEMBER_LEFT] >= job->size)
@@ -386,7 +387,7 @@ Wire__RoundsStatus *rounds_status(const struct entry *entry)
         has_not[rank] = !round->final && round->number && !has[rank] && !series->seats[rank].idle;
     }
     Wire__RoundsStatus status = WIRE__ROUNDS_STATUS__INIT;
-    status.name = (char *)entry->key.name;
+    status.name = entry->name;
     status.round = round->number - round->final;
     status.conductor =
         round->final || series->published_in == entry->job->generation ? (int)series->kept.conductor : -1;

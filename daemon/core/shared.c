@@ -4,6 +4,8 @@
 #include "proto/frame.h"
 #include "proto/text.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -31,7 +33,7 @@ enum kind_index {
 
 static enum record_kind record_kind_of(const struct entry *entry)
 {
-    return entry->key.group ? RECORD_SHARED : entry->kind->record;
+    return entry->group ? RECORD_SHARED : entry->kind->record;
 }
 
 bool entry_charge(struct entry *entry, const struct call *call, size_t bytes)
@@ -39,7 +41,7 @@ bool entry_charge(struct entry *entry, const struct call *call, size_t bytes)
     struct shared *shared = entry->job->shared;
     if (call && shared->charged + bytes > LIMIT_SHARED) {
         core_refuse(call->client, call->request, CODE_LIMIT,
-                    "\"%s\" would take the job past its limit of 256 MiB of shared state", entry->key.name);
+                    "\"%s\" would take the job past its limit of 256 MiB of shared state", entry->name);
         return false;
     }
     shared->charged += bytes;
@@ -58,8 +60,8 @@ void entry_store(struct core *core, struct entry *entry, Wire__StoredShared *sto
     if (!*record)
         *record = ++entry->job->shared->last_record;
     stored->generation = entry->job->generation;
-    stored->group = entry->key.group;
-    stored->name = entry->key.name;
+    stored->group = entry->group;
+    stored->name = entry->name;
     core_store(core, entry->job->id, record_kind_of(entry), *record, stored);
 }
 
@@ -118,9 +120,13 @@ void call_malformed(const struct call *call)
 
 static void forget_waiters(struct entry *entry)
 {
-    struct waiter *waiter, *next;
-    HASH_ITER (hh, entry->waiters, waiter, next)
-        entry_release(entry, waiter, NULL, NULL);
+    struct waiter *waiter = entry->waiters, *next;
+    HASH_CLEAR(hh, entry->waiters);
+    for (; waiter; waiter = next) {
+        next = waiter->hh.next;
+        entry_refund(entry, WAITER_COST);
+        free(waiter);
+    }
     entry_unwatch(entry);
 }
 
@@ -138,14 +144,14 @@ static void entry_free(struct entry *entry)
 static struct entry *entry_find(struct job *job, const struct call *call, enum kind_index kind, uint64_t group,
                                 const char *name)
 {
-    struct entry sought = {.job = job, .kind = kinds[kind], .key = {group, (char)kind, ""}}, *entry;
-    size_t length = offsetof(struct entry_key, name) + strlen(name);
-    memcpy(sought.key.name, name, strlen(name) + 1);
-    HASH_FIND(hh, job->shared->entries, &sought.key, length, entry);
+    struct entry sought = {.job = job, .kind = kinds[kind], .group = group, .name = (char *)name}, *entry;
+    size_t length = snprintf(sought.key, sizeof sought.key, "%d %" PRIx64 " %s", kind, group, name);
+    HASH_FIND(hh, job->shared->entries, sought.key, length, entry);
     if (entry || !entry_charge(&sought, call, ENTRY_COST))
         return entry;
     entry = must(malloc(sizeof *entry));
     *entry = sought;
+    entry->name = entry->key + length - strlen(name);
     entry->state = must(calloc(1, entry->kind->state_size));
     HASH_ADD(hh, job->shared->entries, key, length, entry);
     if (kind == ROUNDS)

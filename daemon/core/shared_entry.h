@@ -29,10 +29,9 @@ struct entry {
     size_t charged;
     UT_hash_handle hh;
     struct entry *prev, *next; /* among the swept; prev is NULL if it is not */
-    struct entry_key {
-        uint64_t group;
-        char kind, name[LIMIT_NAME + 1];
-    } key;
+    uint64_t group;
+    char *name;                /* the end of the key */
+    char key[LIMIT_NAME + 32]; /* kind, group and name, as text */
 };
 
 struct entry_kind {

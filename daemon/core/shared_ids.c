@@ -116,7 +116,7 @@ static void serve(struct entry *entry, const struct call *call)
         return;
     }
     if (table->count && keys->strings->n_lengths && keys->integers != table->integers) {
-        core_refuse(call->client, call->request, CODE_ARGUMENT, "the keys of the table \"%s\" are %s", entry->key.name,
+        core_refuse(call->client, call->request, CODE_ARGUMENT, "the keys of the table \"%s\" are %s", entry->name,
                     table->integers ? "integers, not strings" : "strings, not integers");
         return;
     }

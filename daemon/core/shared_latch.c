@@ -59,7 +59,7 @@ static void add(struct entry *entry, const struct call *call)
         if (down > account->wire.owed) {
             core_refuse(call->client, call->request, CODE_ARGUMENT,
                         "rank %u owes %" PRIu64 " to the latch \"%s\", so it cannot count down by %" PRIu64, call->rank,
-                        account->wire.owed, entry->key.name, down);
+                        account->wire.owed, entry->name, down);
             return;
         }
         account_set(latch, account, account->wire.owed + change, account->wire.paid + down, call->request->id);
@@ -87,13 +87,13 @@ static void refuse_impatient(const struct entry *entry, const struct call *call)
         owes[account->wire.rank] = account->wire.owed > 0;
     if (latch->owed)
         core_refuse(call->client, call->request, CODE_TIMEOUT,
-                    "timed out: the latch \"%s\" is still owed %" PRIu64 " by %s", entry->key.name, latch->owed,
+                    "timed out: the latch \"%s\" is still owed %" PRIu64 " by %s", entry->name, latch->owed,
                     text_ranks(ranks, sizeof ranks, "rank", owes, entry->job->size));
     else
         core_refuse(call->client, call->request, CODE_TIMEOUT,
                     "timed out: the latch \"%s\" has been counted down %" PRIu64 " of %" PRIu64
                     " times, and no rank has counted up for the rest",
-                    entry->key.name, latch->paid, call->asked->await_latch);
+                    entry->name, latch->paid, call->asked->await_latch);
     free(owes);
 }
 
@@ -110,7 +110,7 @@ static bool sweep(struct core *core, struct entry *entry)
         char label[LABEL_SIZE];
         Wire__Cause *cause =
             cause_new(CODE_LEFT, member->record->rank, "%s left while it owed %" PRIu64 " to the latch \"%s\"",
-                      member_label(member, label), account->wire.owed, entry->key.name);
+                      member_label(member, label), account->wire.owed, entry->name);
         struct waiter *waiter, *next;
         HASH_ITER (hh, entry->waiters, waiter, next)
             entry_release(entry, waiter, NULL, cause);

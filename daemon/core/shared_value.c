@@ -32,7 +32,7 @@ static void set(struct core *core, struct entry *entry, const Wire__Value *value
 static bool sweep(struct core *core, struct entry *entry)
 {
     const struct once *once = entry->state;
-    uint32_t left = entry->key.group ? 0 : entry->job->count[MEMBER_LEFT];
+    uint32_t left = entry->group ? 0 : entry->job->count[MEMBER_LEFT];
     if (entry->waiters && HASH_COUNT(entry->waiters) + left >= once->ranks) {
         Wire__Value none = WIRE__VALUE__INIT;
         none.winner = -1;
@@ -56,7 +56,7 @@ static void serve(struct entry *entry, const struct call *call)
         call_reply(call, &reply);
     } else if (call->asked->impatient) {
         core_refuse(call->client, call->request, CODE_TIMEOUT,
-                    "timed out: no rank has offered a value for \"%s\", or stood for it", entry->key.name);
+                    "timed out: no rank has offered a value for \"%s\", or stood for it", entry->name);
     } else if (entry_wait(entry, call, 0)) {
         once->ranks = call->asked->await_value;
         sweep(call->core, entry);

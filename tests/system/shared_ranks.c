@@ -34,7 +34,7 @@ static void check_same_everywhere(coord_group *group, const int64_t *values, siz
 static void race_for_values(coord_group *group)
 {
     for (int race = 0; race < RACES; race++) {
-        char name[16], ours[16], theirs[16], value[16];
+        char name[32], ours[32], theirs[32], value[32];
         snprintf(name, sizeof name, "race %d", race);
         coord_bytes offer = {ours, snprintf(ours, sizeof ours, "from %d", coord_rank(group)) + 1};
         size_t size = sizeof value;

@@ -65,6 +65,8 @@ def test_one_worker_conducts_until_it_stops_and_status_keeps_the_answer(daemon):
     assert game.finish(expected(4)) == ["init"] + [f"consume {number} 111" for number in range(1, 5)]
     daemon.restart()
     game.wait_round(round=4, finished=True, answer=expected(4), reported="ranks 0-2", late=0, repeated=0)
+    text = " ".join(daemon.ctl("status", game.job).stdout.split())
+    assert 'Round: 4 of "rounds", the last' in text and f"Reported: ranks 0-2 Answer: {expected(4)}" in text
 
 
 def test_the_cap_a_second_series_and_a_rank_that_only_conducts(daemon):
