@@ -59,9 +59,10 @@ INLINE f32 widen_f16(half a);
 INLINE half narrow_f16(f32 a);
 
 /* Two vectors at a time, which on most processors is a whole cache line of each input. The last few bytes go through
- * the same arithmetic, padded with zeros. */
+ * the same arithmetic, padded with zeros. Two inputs, the usual number, have a loop that keeps them in registers. */
 #define KERNEL(name, stored, widen, combine, narrow) \
-    INLINE void name##_pair(char *out, const char *const *inputs, int count, size_t at, size_t first, size_t second) \
+    INLINE void name##_pair(char *out, char *copy, const char *const *inputs, int count, size_t at, size_t first, \
+                            size_t second) \
     { \
         stored a = {0}, b = {0}; \
         memcpy(&a, inputs[0] + at, first); \
@@ -78,14 +79,21 @@ INLINE half narrow_f16(f32 a);
         b = narrow(y); \
         memcpy(out + at, &a, first); \
         memcpy(out + at + first, &b, second); \
+        if (copy) { \
+            memcpy(copy + at, &a, first); \
+            memcpy(copy + at + first, &b, second); \
+        } \
     } \
-    static TARGET void name(char *out, const char *const *inputs, int count, size_t bytes) \
+    static TARGET void name(char *out, char *copy, const char *const *inputs, int count, size_t bytes) \
     { \
         size_t at = 0; \
+        const char *const two[] = {inputs[0], inputs[count - 1]}; \
+        for (; count == 2 && bytes - at >= 2 * sizeof(stored); at += 2 * sizeof(stored)) \
+            name##_pair(out, copy, two, 2, at, sizeof(stored), sizeof(stored)); \
         for (; bytes - at >= 2 * sizeof(stored); at += 2 * sizeof(stored)) \
-            name##_pair(out, inputs, count, at, sizeof(stored), sizeof(stored)); \
+            name##_pair(out, copy, inputs, count, at, sizeof(stored), sizeof(stored)); \
         for (; at < bytes; at += sizeof(stored)) \
-            name##_pair(out, inputs, count, at, bytes - at < sizeof(stored) ? bytes - at : sizeof(stored), 0); \
+            name##_pair(out, copy, inputs, count, at, bytes - at < sizeof(stored) ? bytes - at : sizeof(stored), 0); \
     }
 
 /* Sums and products wrap around, so the unsigned kernels serve the signed types too. */

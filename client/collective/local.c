@@ -5,7 +5,9 @@
 
 enum {
     CACHE_LINE = 64,
-    WHOLE_UP_TO = 32 << 10 /* of all the other ranks' inputs together: reading that much costs as much as a step */
+    WHOLE_UP_TO = 48 << 10,     /* of all the other ranks' inputs together: reading that much costs as much as a step */
+    PAIR_WHOLE_UP_TO = 4 << 10, /* two ranks' relay has no more steps than slices have */
+    RELAY_SLICE = 8 << 10,      /* for each other rank: the copy that a relay saves then pays for its steps */
 };
 
 size_t largest_block(const size_t *cuts, int count)
@@ -34,12 +36,12 @@ static bool listens(const struct node *node, enum audience audience)
 }
 
 /* Folds the part at `offset` of the other ranks' boxes with our own bytes, which need not pass through a box. */
-static void fold(struct node *node, uint64_t step, size_t filled, size_t offset, const char *own, char *out,
+static void fold(struct node *node, uint64_t step, size_t filled, size_t offset, const char *own, char *out, char *also,
                  size_t bytes)
 {
     for (int rank = 0; rank < node->size; rank++)
         node->inputs[rank] = rank == node->rank ? own : node_box(node, rank, step, filled) + offset;
-    reduce(&node->operation->reduction, out, node->inputs, node->size, bytes);
+    reduce(&node->operation->reduction, out, also, node->inputs, node->size, bytes);
 }
 
 static coord_status reduce_whole(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
@@ -49,15 +51,22 @@ static coord_status reduce_whole(struct node *node, const char *in, char *out, s
         copy(node_box(node, node->rank, step, bytes), 0, in, 0, bytes);
     coord_status status = end_step(node, true, audience);
     if (status == COORD_OK && listens(node, audience))
-        fold(node, step, bytes, 0, in, out, bytes);
+        fold(node, step, bytes, 0, in, out, NULL, bytes);
     return status;
+}
+
+/* What a slice's size is a multiple of. */
+static size_t grain_of(const struct node *node)
+{
+    size_t unit = node->operation->reduction.unit;
+    return CACHE_LINE % unit ? unit : CACHE_LINE;
 }
 
 /* Each rank reduces one slice of every chunk. In one step its box holds its input to the others' slices of this chunk
  * and, in the gap that its own slice leaves, its result for the chunk before. */
 static coord_status reduce_sliced(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
 {
-    size_t unit = node->operation->reduction.unit, grain = CACHE_LINE % unit ? unit : CACHE_LINE, full = node->box_size;
+    size_t grain = grain_of(node), full = node->box_size;
     size_t width = MAX(MIN(howmany(bytes, node->size * grain), full / node->size / grain), 1) * grain;
     int slices = (int)MIN((size_t)node->size, full / width), me = node->rank;
     size_t chunk = slices * width, mine = me * width;
@@ -67,9 +76,8 @@ static coord_status reduce_sliced(struct node *node, const char *in, char *out, 
         char *box = node_box(node, me, step, full);
         size_t before = at - chunk, reduced = at > 0 && me < slices ? window_part(bytes, before + mine, width) : 0;
         if (reduced > 0)
-            fold(node, step - 1, full, mine, in + before + mine, box + mine, reduced);
-        if (listens(node, audience))
-            copy(out, before + mine, box, mine, reduced);
+            fold(node, step - 1, full, mine, in + before + mine, box + mine,
+                 listens(node, audience) ? out + before + mine : NULL, reduced);
         for (int i = 0; i < slices; i++)
             if (i != me)
                 copy(box, i * width, in, at + i * width, window_part(bytes, at + i * width, width));
@@ -82,14 +90,71 @@ static coord_status reduce_sliced(struct node *node, const char *in, char *out, 
     return status;
 }
 
-bool local_is_sliced(const struct node *node, size_t bytes)
+/* Reduces the same window of every block. Each travels in a box from rank to rank, which add their parts to it, and
+ * ends with its owner. This rank's result goes to `out` and, to be `shared` by a further node_pass, to its box too. */
+static coord_status relay(struct node *node, const char *in, const size_t *cuts, size_t at, size_t width, char *out,
+                          bool shared)
 {
-    return bytes > node->box_size || bytes * (node->size - 1) > WHOLE_UP_TO;
+    int me = node->rank, next = (me + 1) % node->size, block = next;
+    copy(node_box(node, me, node->step + 1, node->box_size), 0, in, cuts[block] + at,
+         window_part(cuts[block + 1] - cuts[block], at, width));
+    while (block != me) {
+        coord_status status = block == next ? node_sync(node) : node_pass(node);
+        if (status != COORD_OK)
+            return status;
+        char *box = node_box(node, next, node->step, node->box_size);
+        block = (block + 1) % node->size;
+        size_t part = window_part(cuts[block + 1] - cuts[block], at, width);
+        if (part > 0)
+            reduce(&node->operation->reduction, block == me && !shared ? out : box, block == me && shared ? out : NULL,
+                   (const char *[]){box, in + cuts[block] + at}, 2, part);
+    }
+    return COORD_OK;
+}
+
+static coord_status reduce_relayed(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
+{
+    size_t grain = grain_of(node), *cuts = node->cuts;
+    coord_status status = COORD_OK;
+    for (size_t at = 0; at < bytes && status == COORD_OK; at = cuts[node->size]) {
+        size_t width = MIN(howmany(bytes - at, node->size * grain), node->box_size / grain) * grain;
+        for (int rank = 0; rank <= node->size; rank++)
+            cuts[rank] = MIN(at + rank * width, bytes);
+        status = relay(node, in, cuts, 0, width, out + cuts[node->rank], true);
+        if (status == COORD_OK)
+            status = node_pass(node);
+        for (int rank = 0; rank < node->size && status == COORD_OK && listens(node, audience); rank++)
+            if (rank != node->rank)
+                copy(out, cuts[rank], node_box(node, rank, node->step, node->box_size), 0, cuts[rank + 1] - cuts[rank]);
+    }
+    return status == COORD_OK && audience == FOR_LEADER ? node_arrive(node) : status;
+}
+
+enum local_algorithm local_choose(const struct node *node, size_t bytes, bool widens)
+{
+    size_t others = node->size - 1;
+    if (others == 1)
+        return bytes <= PAIR_WHOLE_UP_TO ? LOCAL_WHOLE : LOCAL_RELAY;
+    if (bytes <= MIN(WHOLE_UP_TO / others, node->box_size))
+        return LOCAL_WHOLE;
+    return widens || bytes / node->size < others * RELAY_SLICE ? LOCAL_SLICED : LOCAL_RELAY;
+}
+
+static enum local_algorithm choose(const struct node *node, size_t bytes)
+{
+    return local_choose(node, bytes, node->operation->reduction.widens);
 }
 
 coord_status local_reduce(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
 {
-    return (local_is_sliced(node, bytes) ? reduce_sliced : reduce_whole)(node, in, out, bytes, audience);
+    switch (choose(node, bytes)) {
+    case LOCAL_WHOLE:
+        return reduce_whole(node, in, out, bytes, audience);
+    case LOCAL_SLICED:
+        return reduce_sliced(node, in, out, bytes, audience);
+    default:
+        return reduce_relayed(node, in, out, bytes, audience);
+    }
 }
 
 coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, enum audience audience)
@@ -143,23 +208,40 @@ coord_status local_release(struct node *node, char *buffer, size_t bytes)
     return status;
 }
 
-/* Each step takes the same window of every block. In place, a result then lands only on input that is used up. */
+/* In one step, with a place in each rank's box for each other rank's block. */
+static coord_status scatter_window(struct node *node, const char *in, const size_t *cuts, size_t at, size_t width,
+                                   char *out)
+{
+    int me = node->rank;
+    size_t filled = width * (node->size - 1), part = window_part(cuts[me + 1] - cuts[me], at, width);
+    char *box = node_box(node, me, node->step + 1, filled);
+    for (int rank = 0; rank < node->size; rank++)
+        if (rank != me)
+            copy(box, (rank - (rank > me)) * width, in, cuts[rank] + at,
+                 window_part(cuts[rank + 1] - cuts[rank], at, width));
+    coord_status status = node_sync(node);
+    if (status != COORD_OK || part == 0)
+        return status;
+    for (int rank = 0; rank < node->size; rank++)
+        node->inputs[rank] =
+            rank == me ? in + cuts[me] + at : node_box(node, rank, node->step, filled) + (me - (me > rank)) * width;
+    reduce(&node->operation->reduction, out, NULL, node->inputs, node->size, part);
+    return COORD_OK;
+}
+
+/* It takes the same window of every block at a time. In place, a result then lands only on input that is used up. */
 coord_status local_reduce_scatter(struct node *node, const char *in, char *out, const size_t *cuts)
 {
     size_t unit = node->operation->reduction.unit, largest = largest_block(cuts, node->size), at = 0;
-    size_t width = MIN(largest, node->box_size / node->size / unit * unit), filled = width * node->size;
-    int me = node->rank;
+    size_t width = MIN(largest, node->box_size / (node->size - 1) / unit * unit);
+    bool relayed = choose(node, cuts[node->size]) == LOCAL_RELAY || (width == 0 && largest > 0);
+    if (relayed)
+        width = node->box_size / unit * unit;
     coord_status status;
     do {
-        uint64_t step = node->step + 1;
-        char *box = node_box(node, me, step, filled);
-        for (int rank = 0; rank < node->size; rank++)
-            if (rank != me)
-                copy(box, rank * width, in, cuts[rank] + at, window_part(cuts[rank + 1] - cuts[rank], at, width));
-        status = node_sync(node);
-        size_t part = window_part(cuts[me + 1] - cuts[me], at, width);
-        if (part > 0 && status == COORD_OK)
-            fold(node, step, filled, me * width, in + cuts[me] + at, out + at, part);
+        char *result = out + MIN(at, cuts[node->rank + 1] - cuts[node->rank]);
+        status = relayed ? relay(node, in, cuts, at, width, result, false)
+                         : scatter_window(node, in, cuts, at, width, result);
         at += width;
     } while (at < largest && status == COORD_OK);
     return status;

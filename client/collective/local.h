@@ -1,4 +1,4 @@
-/* The algorithms within a node of two ranks or more. Reductions fold the ranks' inputs in rank order.
+/* The algorithms within a node of two ranks or more.
  *
  * `cuts` says where each local rank's block starts in a buffer, and where the last one ends. */
 #ifndef CLIENT_COLLECTIVE_LOCAL_H
@@ -13,8 +13,14 @@ enum audience {
     FOR_LEADER
 };
 
-/* Whether a reduction of this size is shared out in slices, rather than done whole by each rank that wants it. */
-bool local_is_sliced(const struct node *node, size_t bytes);
+enum local_algorithm {
+    LOCAL_WHOLE,  /* each rank that wants the result folds all the inputs: one step */
+    LOCAL_SLICED, /* each rank folds one slice of them, and copies the others' results: two steps */
+    LOCAL_RELAY   /* slices pass from rank to rank: the least copying, but a step for each rank */
+};
+
+/* The choice settles the order of folding, so it depends on the sizes and the type alone. */
+enum local_algorithm local_choose(const struct node *node, size_t bytes, bool widens);
 
 coord_status local_reduce(struct node *node, const char *in, char *out, size_t bytes, enum audience audience);
 coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, enum audience audience);
@@ -23,7 +29,6 @@ coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int 
 /* Broadcasts from the leader, finishing the step that FOR_LEADER left. */
 coord_status local_release(struct node *node, char *buffer, size_t bytes);
 
-/* A box must have room for one unit of each rank's block. */
 coord_status local_reduce_scatter(struct node *node, const char *in, char *out, const size_t *cuts);
 
 /* How much of a block of `size` bytes lies in the window of `width` bytes at `offset`. */

@@ -25,7 +25,7 @@ struct transfer {
 
 struct run {
     struct net *net;
-    int node;
+    const struct schedule *schedule;
     const char *input;
     char *buffer;
 };
@@ -143,6 +143,9 @@ static coord_status take_step(void *context, const struct step *step)
                            .signature = net->operation->signature,
                            .payload = (step->send_input ? (char *)run->input : run->buffer) + step->send.start,
                            .size = step->send.end - step->send.start};
+    /* Once all are known to agree, an empty message would only hold its sender's stream back. */
+    in.link = in.size > 0 || !run->schedule->opened ? in.link : NULL;
+    out.link = out.size > 0 || !run->schedule->opened ? out.link : NULL;
     if (!step->reduce)
         return exchange(net->operation, &out, &in);
 
@@ -151,16 +154,16 @@ static coord_status take_step(void *context, const struct step *step)
     if (status == COORD_OK)
         status = exchange(net->operation, &out, &in);
     const char *ours = step->reduce_input ? run->input + step->receive.start : target;
-    bool we_lead = run->node < step->from;
+    bool we_lead = run->schedule->node < step->from;
     const char *inputs[] = {we_lead ? ours : in.payload, we_lead ? in.payload : ours};
     if (status == COORD_OK)
-        reduce(&net->operation->reduction, target, inputs, 2, in.size);
+        reduce(&net->operation->reduction, target, NULL, inputs, 2, in.size);
     return status;
 }
 
 coord_status net_run(struct net *net, struct schedule *schedule, const char *input, char *buffer)
 {
-    struct run run = {.net = net, .node = schedule->node, .input = input};
+    struct run run = {.net = net, .schedule = schedule, .input = input};
     run.buffer = buffer;
     schedule->take = take_step;
     schedule->context = &run;

@@ -13,9 +13,10 @@
 
 enum {
     APART = 128,             /* processors fetch cache lines in pairs */
-    LARGEST_BOX = 256 << 10, /* a rank's two boxes and the data passing through them stay in its second cache */
+    USUAL_BOX = 256 << 10,   /* filling it takes much longer than a step, and it stays in the cache */
     SMALLEST_BOX = 16 << 10, /* holds several of the largest units */
-    ALL_BOXES = 16 << 20,    /* boxes shrink so that a node of up to 512 ranks needs no more */
+    LEAST_BOXES = 4 << 20,   /* for a few ranks, larger boxes measure faster still */
+    MOST_BOXES = 16 << 20,   /* boxes shrink so that a node of up to 512 ranks needs no more */
     SPINS = 200              /* a few microseconds, in which a running peer answers */
 };
 
@@ -40,11 +41,33 @@ static struct desk *desk_of(const struct node *node, int rank)
     return (struct desk *)(node->memory + rank * node->stride);
 }
 
+static int rank_after(const struct node *node, int rank, int distance)
+{
+    return rank + distance < node->size ? rank + distance : rank + distance - node->size;
+}
+
+/* Writing a cache line that another core has read costs several times as much as reading one that it has written. So
+ * two ranks trade boxes, and each writes in the one that it has read. */
+static int next_shift(const struct node *node)
+{
+    return node->shifts[!node->side] ^ (node->size == 2);
+}
+
 char *node_box(const struct node *node, int rank, uint64_t step, size_t bytes)
 {
-    struct desk *desk = desk_of(node, rank);
-    struct post *post = &desk->posts[step % 2];
-    return bytes <= sizeof post->payload ? post->payload : desk->boxes + step % 2 * node->box_size;
+    struct post *post = &desk_of(node, rank)->posts[step % 2];
+    if (bytes <= sizeof post->payload)
+        return post->payload;
+    bool next = step != node->step;
+    int shift = next ? next_shift(node) : node->shifts[node->side];
+    return desk_of(node, rank_after(node, rank, shift))->boxes + (node->side ^ next) * node->box_size;
+}
+
+static void finish_step(struct node *node)
+{
+    node->shifts[!node->side] = next_shift(node);
+    node->side = !node->side;
+    node->step++;
 }
 
 void node_post(struct node *node)
@@ -117,6 +140,15 @@ coord_status node_sync(struct node *node)
 {
     node_post(node);
     coord_status status = await(node, node->size);
+    finish_step(node);
+    return status;
+}
+
+coord_status node_pass(struct node *node)
+{
+    node_post(node);
+    coord_status status = await(node, node->size);
+    node->shifts[node->side] = rank_after(node, node->shifts[node->side], 1);
     node->step++;
     return status;
 }
@@ -136,7 +168,7 @@ coord_status node_release(struct node *node)
         node_post(node);
     else
         status = await(node, 1);
-    node->step++;
+    finish_step(node);
     return status;
 }
 
@@ -194,10 +226,12 @@ coord_status node_open(struct node *node, const struct team_link *links, size_t 
 {
     if (node->size == 1)
         return COORD_OK;
-    node->box_size = MAX(MIN(ALL_BOXES / 2 / node->size, LARGEST_BOX), SMALLEST_BOX) / APART * APART;
+    size_t boxes = 2 * (size_t)node->size, all = MIN(MAX(boxes * USUAL_BOX, LEAST_BOXES), MOST_BOXES);
+    node->box_size = MAX(all / boxes, SMALLEST_BOX) / APART * APART;
     node->stride = sizeof(struct desk) + 2 * node->box_size;
     node->inputs = calloc(node->size, sizeof *node->inputs);
-    if (!node->inputs)
+    node->cuts = calloc(node->size + 1, sizeof *node->cuts);
+    if (!node->inputs || !node->cuts)
         return fail_memory();
     coord_status status = share_memory(node, links, count);
     return status == COORD_OK ? count_cores(node) : status;
@@ -208,4 +242,5 @@ void node_close(struct node *node)
     if (node->memory)
         munmap(node->memory, node->stride * node->size);
     free(node->inputs);
+    free(node->cuts);
 }

@@ -14,10 +14,13 @@ struct node {
     struct operation *operation;
     int rank, size;
     uint64_t step;       /* the last one finished */
+    int side;            /* which of the two sets of boxes that step used */
+    int shifts[2];       /* how many ranks along each set has been handed */
     size_t box_size;     /* bytes */
     int spins;           /* before a wait yields the core */
     int *links;          /* by local rank; -1 where there is none */
     const char **inputs; /* room for a pointer to each rank's box */
+    size_t *cuts;        /* room for where each rank's slice starts, and where the last one ends */
     char *memory;        /* NULL if the node is one rank */
     size_t stride;       /* between ranks' parts of it */
 };
@@ -26,10 +29,14 @@ struct node {
 coord_status node_open(struct node *node, const struct team_link *links, size_t count);
 void node_close(struct node *node);
 
-/* A rank's box in a step. Its writer and readers must give the same `bytes`: a few travel with the post itself. */
+/* A rank's box in the last step or the next. Its writer and readers must give the same `bytes`: a few travel with the
+ * post itself. */
 char *node_box(const struct node *node, int rank, uint64_t step, size_t bytes);
 
 coord_status node_sync(struct node *node);
+
+/* A step without fresh boxes. Before it each rank may write in the next rank's box, which after it is its own. */
+coord_status node_pass(struct node *node);
 
 /* After node_arrive the leader may read all boxes. After node_release all may read the leader's. */
 coord_status node_arrive(struct node *node);

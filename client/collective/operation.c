@@ -8,12 +8,14 @@
 #include <inttypes.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 enum {
     CALL_TEXT = 160,
     YIELD_NS = 300000,       /* several times the cost of a sleep and a wake-up */
     SLOW_YIELD_NS = 2000000, /* a scheduler's time slice: the core went to something that does not yield it back */
-    SHY_NS = 20000000        /* long enough to make such a loss a small share of the time */
+    LEAST_SHY_NS = 500000,   /* one slow yield may be an accident */
+    MOST_SHY_NS = 64000000   /* long enough to make such losses a small share of the time */
 };
 
 static const char *const TYPE_NAMES[] = {
@@ -153,7 +155,7 @@ coord_status operation_conflict(const struct operation *operation, const struct 
 }
 
 /* Yielding is the quickest way to hand a core to another rank. But it gives a whole time slice to a busy program, which
- * a woken sleeper would preempt; so after a slow yield we are shy of yielding for a while. */
+ * a woken sleeper would preempt; so after a slow yield we are shy of yielding, for longer each time. */
 bool operation_linger(struct operation *operation, struct patience *patience)
 {
     if (patience->spins > 0) {
@@ -171,8 +173,12 @@ bool operation_linger(struct operation *operation, struct patience *patience)
     if (now - patience->since > YIELD_NS || now < operation->shy_until)
         return false;
     sched_yield();
-    if (clock_ns() - now > SLOW_YIELD_NS)
-        operation->shy_until = now + SHY_NS;
+    int64_t after = clock_ns();
+    if (after - now > SLOW_YIELD_NS) {
+        bool again = now - operation->shy_until < SLOW_YIELD_NS;
+        operation->shy_for = again ? MIN(4 * operation->shy_for, MOST_SHY_NS) : LEAST_SHY_NS;
+        operation->shy_until = after + operation->shy_for;
+    }
     return true;
 }
 

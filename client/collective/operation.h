@@ -28,7 +28,7 @@ struct operation {
     int64_t timeout_ms;
     int64_t deadline;              /* 0 until the first sleep, so that a quick operation reads no clock */
     _Atomic int64_t waiting_since; /* the time of that sleep, or 0 */
-    int64_t shy_until;             /* see operation_linger */
+    int64_t shy_until, shy_for;    /* see operation_linger */
 };
 
 /* One wait's progress from spinning through yielding to sleeping. Starts as zero, but for `spins`. */

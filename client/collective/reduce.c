@@ -68,6 +68,7 @@ void reduction_choose(struct reduction *reduction, const struct collective *call
         reduction->unit *= call->unit;
         return;
     }
+    reduction->widens = call->type == COORD_FLOAT16 || call->type == COORD_BFLOAT16;
     reduction->kernel = kernels_plain[call->type][call->op];
 #if defined(__x86_64__)
     if (reduce_has_avx2())
@@ -91,19 +92,22 @@ static void reduce_custom(const struct reduction *reduction, char *out, const ch
     }
 }
 
-void reduce(const struct reduction *reduction, char *out, const char *const *inputs, int count, size_t bytes)
+void reduce(const struct reduction *reduction, char *out, char *copy, const char *const *inputs, int count,
+            size_t bytes)
 {
     if (bytes == 0)
         return;
     if (!reduction->kernel) {
         reduce_custom(reduction, out, inputs, count, bytes);
+        if (copy)
+            memcpy(copy, out, bytes);
         return;
     }
     unsigned mode = float_mode();
     bool unusual = (mode & ~FLOAT_MODE_FLAGS) != FLOAT_MODE_DEFAULT;
     if (unusual)
         set_float_mode(FLOAT_MODE_DEFAULT);
-    reduction->kernel(out, inputs, count, bytes);
+    reduction->kernel(out, copy, inputs, count, bytes);
     if (unusual)
         set_float_mode(mode);
 }

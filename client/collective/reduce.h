@@ -10,7 +10,7 @@ enum {
     REDUCE_OPS = COORD_CUSTOM
 };
 
-typedef void reduce_kernel(char *out, const char *const *inputs, int count, size_t bytes);
+typedef void reduce_kernel(char *out, char *copy, const char *const *inputs, int count, size_t bytes);
 
 /* The same kernels for any processor, and for those with AVX2 and F16C. */
 extern reduce_kernel *const kernels_plain[REDUCE_TYPES][REDUCE_OPS];
@@ -21,6 +21,7 @@ struct reduction {
     coord_reducer *reducer;
     void *context;
     size_t element; /* bytes */
+    bool widens;    /* it is more precise when it folds all inputs at once */
     size_t unit;    /* bytes; buffers are cut only at its multiples */
 };
 
@@ -29,7 +30,9 @@ bool reduce_has_avx2(void);
 /* The call's arguments must be valid. */
 void reduction_choose(struct reduction *reduction, const struct collective *call);
 
-/* Folds `count` inputs, from the first to the last, into `out`, which may overlap an input if it starts no later. */
-void reduce(const struct reduction *reduction, char *out, const char *const *inputs, int count, size_t bytes);
+/* Folds `count` inputs, from the first to the last, into `out` and, unless it is NULL, into `copy` too. Either may
+ * overlap an input if it starts no later. */
+void reduce(const struct reduction *reduction, char *out, char *copy, const char *const *inputs, int count,
+            size_t bytes);
 
 #endif

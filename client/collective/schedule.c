@@ -8,7 +8,7 @@
 enum {
     MOST_LEVELS = 16,              /* of a butterfly among 65,536 nodes */
     HALVE_FROM = 32 * KIB,         /* below this, sending twice the bytes costs less than one more message */
-    RING_PIECE = 256 * KIB,        /* a message that stays in the cache from its arrival until it is passed on */
+    RING_PIECE = 512 * KIB,        /* a message that stays in the cache from its arrival until it is passed on */
     BUTTERFLY_SEGMENT = 1024 * KIB /* bounds the memory for arrivals */
 };
 
@@ -17,7 +17,7 @@ enum {
 static const struct {
     size_t even, folded;
 } RING_FROM[] = {
-    [COLLECTIVE_BARRIER] = {SIZE_MAX, SIZE_MAX},         [COLLECTIVE_ALLREDUCE] = {512 * KIB, 64 * KIB},
+    [COLLECTIVE_BARRIER] = {SIZE_MAX, SIZE_MAX},         [COLLECTIVE_ALLREDUCE] = {2048 * KIB, 128 * KIB},
     [COLLECTIVE_BROADCAST] = {256 * KIB, 256 * KIB},     [COLLECTIVE_ALLGATHER] = {512 * KIB, 32 * KIB},
     [COLLECTIVE_REDUCE_SCATTER] = {512 * KIB, 32 * KIB},
 };

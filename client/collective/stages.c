@@ -27,7 +27,7 @@ static bool shares(const struct team *team)
 static coord_status across_and_down(struct team *team, coord_status status, struct schedule *schedule,
                                     const char *input, char *buffer, struct span down)
 {
-    if (status == COORD_OK && team->shape.local_rank == 0 && team->shape.nodes > 1)
+    if (status == COORD_OK && team->shape.local_rank == 0)
         status = net_run(&team->net, schedule, input, buffer);
     if (status == COORD_OK && shares(team))
         status = local_release(&team->node, buffer + down.start, down.end - down.start);
@@ -208,7 +208,7 @@ static coord_status allgather(struct team *team, const char *in, char *out, size
 
 static coord_status reduce_scatter(struct team *team, const char *in, char *out, size_t bytes)
 {
-    if (team->shape.nodes == 1 && team->shape.size * team->operation.reduction.unit <= team->node.box_size)
+    if (team->shape.nodes == 1)
         return local_reduce_scatter(&team->node, in, out, team->blocks);
     struct schedule schedule = plan(team, COLLECTIVE_REDUCE_SCATTER, bytes);
     return through_stage(team, &schedule, in, out);

@@ -139,10 +139,12 @@ int team_local_link(const struct team *team, int local_rank)
 
 char *team_route(const struct team *team, size_t bytes, char *out, size_t size)
 {
+    static const char *const LOCAL_NAMES[] = {
+        [LOCAL_WHOLE] = "whole", [LOCAL_SLICED] = "sliced", [LOCAL_RELAY] = "relay"};
     const struct team_shape *shape = &team->shape;
     snprintf(out, size, "%s", shape->size == 1 ? "none" : "");
     if (shape->local_size > 1)
-        text_append(out, size, "shared memory (%s)", local_is_sliced(&team->node, bytes) ? "sliced" : "whole");
+        text_append(out, size, "shared memory (%s)", LOCAL_NAMES[local_choose(&team->node, bytes, false)]);
     if (shape->nodes > 1)
         text_append(out, size, "%stcp (%s)", shape->local_size > 1 ? " + " : "",
                     schedule_choose(COLLECTIVE_ALLREDUCE, shape->nodes, bytes) == ALGORITHM_RING ? "ring"

@@ -202,6 +202,7 @@ static void around_thresholds(struct member *member)
         for (size_t count = power - (power < 64 << 10); count <= power + 1; count++)
             check_kinds(member, COORD_UINT32, COORD_SUM, count);
     check_kinds(member, COORD_UINT32, COORD_SUM, 900001);
+    check_kinds(member, COORD_BFLOAT16, COORD_SUM, 500001);
     struct collective wide = {.type = COORD_INT64, .op = COORD_CUSTOM, .unit = 511, .count = 50000};
     wide.kind = COLLECTIVE_ALLREDUCE;
     check(member, wide, false, 1);

@@ -72,7 +72,7 @@ static void check_kernel(const struct format *format, coord_op op, reduce_kernel
         for (size_t i = 0; i < VALUES; i++)
             memcpy(first + input * bytes + i * size, &(uint64_t){sample(format, input, i)}, size);
     fesetround(FE_UPWARD); /* the caller's mode must not matter */
-    reduce(&(struct reduction){.kernel = kernel}, out, inputs, count, bytes);
+    reduce(&(struct reduction){.kernel = kernel}, out, NULL, inputs, count, bytes);
     require(fegetround() == FE_UPWARD, "the caller's rounding mode was lost");
     fesetround(FE_TONEAREST);
     for (size_t i = 0; i < VALUES; i++) {
@@ -110,11 +110,11 @@ START_TEST(processors_agree_at_every_length)
     const char *inputs[] = {(char *)random[0], (char *)random[1], (char *)random[2]};
     for (int op = 0; op < REDUCE_OPS; op++) {
         char whole[sizeof random[0]];
-        kernels_plain[_i][op](whole, inputs, 3, sizeof whole);
+        kernels_plain[_i][op](whole, NULL, inputs, 3, sizeof whole);
         for (size_t bytes = 0; bytes < sizeof whole; bytes += team_type_size(_i)) {
             char plain[sizeof whole] = {0}, chosen[sizeof whole] = {0};
-            kernels_plain[_i][op](plain, inputs, 3, bytes);
-            chosen_kernel(_i, op)(chosen, inputs, 3, bytes);
+            kernels_plain[_i][op](plain, NULL, inputs, 3, bytes);
+            chosen_kernel(_i, op)(chosen, NULL, inputs, 3, bytes);
             require(memcmp(plain, whole, bytes) == 0 && plain[bytes] == 0 && memcmp(plain, chosen, sizeof plain) == 0,
                     "type %d, op %d, %zu bytes", _i, op, bytes);
         }

@@ -202,7 +202,7 @@ static void wait_for_a_slow_rank(struct member *member)
         await_sleepers(member, 500);
     int64_t before = thread_cpu_ns();
     require_ok(team_run(member->team, &BARRIER));
-    require(thread_cpu_ns() - before < 50000000, "rank %d did not sleep", member->rank);
+    require(thread_cpu_ns() - before < 5000000, "rank %d used over 1%% of a core", member->rank);
     struct team_progress progress;
     team_progress(member->team, &progress);
     require(progress.waiting_ms == 0, "still shown as waiting");
