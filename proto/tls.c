@@ -114,6 +114,9 @@ static bool configure(SSL_CTX *context, bool server)
     SSL_CTX_set_mode(context,
                      SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    /* Thousands of workers connect at once, and P-384, which some systems put first, takes 3 ms of the daemon each.
+     * Where a group is not available, the system's list stays. */
+    SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384");
     /* A key given by these callbacks goes with SHA-256. */
     return SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) && SSL_CTX_set_num_tickets(context, 0) &&
            SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256");
