@@ -296,6 +296,8 @@ static coord_status send_all(struct session *session)
 /* Does what is due at this stage of the connection. */
 static coord_status act_on_time(struct session *session)
 {
+    if (session->hooks.beat && session->ever_connected && !session->channel)
+        session->hooks.beat(session->hooks.context, session);
     if (!session->channel)
         return dial(session);
     if (!session->connected) {

@@ -23,7 +23,8 @@ struct session_hooks {
     /* Gets news (id 0) and the replies to posts. It also gets an error with id 0 when the session has failed for good:
      * a wrong key, or a protocol that we do not speak. The reply is freed afterwards. */
     void (*received)(void *context, struct session *session, const Wire__Reply *reply);
-    /* While connected: after `connected`, at the daemon's heartbeat interval, and soon after session_beat. */
+    /* While connected: after `connected`, at the daemon's heartbeat interval, and soon after session_beat.
+     * During an outage: before each attempt to connect again. */
     void (*beat)(void *context, struct session *session);
     /* Whenever `watch_fd` is readable, connected or not. */
     void (*readable)(void *context, struct session *session);
