@@ -350,7 +350,7 @@ static coord_status verdict(const struct launcher *launcher)
         launcher->invocation->spec->on_failure != WIRE__POLICY__POLICY_SHRINK) {
         const char *failure = launcher->ranks[launcher->culprit].failure;
         if (!strstr(launcher->cause, failure))
-            error_set("%s; its process %s", coord_last_error(), failure);
+            error_set("%s; it %s", coord_last_error(), failure);
     }
     return launcher->status;
 }

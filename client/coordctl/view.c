@@ -171,7 +171,7 @@ static void view_facts(const struct view *view, const Wire__JobStatus *job)
     FILE *out = view->out;
     view_fact(out, "First cause:", job->cause ? job->cause->message : "");
     view_fact(out, "Missing:", job->missing);
-    view_fact(out, "Held up by:", job->late);
+    view_fact(out, "Held up:", job->late);
     view_fact(out, "Last refusal:", job->refusal);
     print_line(out, "  Created:     %s, %s %s", date(job->created_ms).text, job->ended ? "ended after" : "open for",
                time_between(job->created_ms, job->ended_ms).text);
@@ -222,7 +222,10 @@ static void add_worker(struct table *table, Wire__WorkerStatus *worker)
     table_cell(table, "%s", worker->call);
     table_cell(table, "%s", worker->waiting_ms ? short_time(worker->waiting_ms).text : "");
     table_cell(table, "%s", progress(&worker, 1, NULL).text);
-    table_cell(table, "%s", worker->detail);
+    char label[LIMIT_MESSAGE]; /* the row says this already */
+    size_t length = (size_t)snprintf(label, sizeof label, "rank %" PRId32 " (host %s, pid %" PRIu32 ") ", worker->rank,
+                                     worker->host, worker->pid);
+    table_cell(table, "%s", worker->detail + (strncmp(worker->detail, label, length) ? 0 : length));
 }
 
 coord_status view_job(const struct view *view, const Wire__JobStatus *job)

@@ -137,6 +137,7 @@ def test_a_rank_that_leaves_too_early_is_told_from_a_crash(daemon, layout, rank,
     assert errors(puppets, Code.LEFT) == {f"rank {rank} left after operation 61"}
     job = daemon.wait_job(puppets[0].job, state="failed")
     assert (job["cause"]["code"], job["workers"][rank]["state"]) == (Code.LEFT, "left")
+    assert f"First cause: rank {rank} left after operation 61" in daemon.ctl("status", job["id"]).stdout
 
 
 @pytest.mark.parametrize("last", ["sum 500000", "broadcast int32 0 7"])
