@@ -4,6 +4,7 @@
 #include "client/group/worker.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -21,8 +22,23 @@ static void neighbour_close(struct worker *worker, struct neighbour *neighbour)
 
 void tree_close(struct worker *worker)
 {
-    for (int i = 0; i < NEIGHBOURS; i++)
+    for (int i = 0; i < NEIGHBOURS; i++) {
         neighbour_close(worker, &worker->neighbours[i]);
+        worker->neighbours[i].left = false;
+    }
+}
+
+/* A rank that leaves cuts the tree, and some part may hold none of the ranks that exchange data with it. */
+void tree_note_progress(struct worker *worker, uint64_t operations)
+{
+    worker->operations = operations;
+    for (const struct neighbour *each = worker->neighbours; each < worker->neighbours + NEIGHBOURS; each++)
+        if (each->left && each->operations < operations) {
+            struct cause cause;
+            cause_set(&cause, COORD_ERR_LEFT, -1, "rank %d left after operation %" PRIu64, each->rank,
+                      each->operations);
+            worker_end_generation(worker, &cause);
+        }
 }
 
 /* A link carries three small notices at most, so a send never finds it full. One that fails shows on reading. */
@@ -32,6 +48,7 @@ void tree_tell(struct worker *worker, bool leaving)
     Wire__Notice notice = WIRE__NOTICE__INIT;
     notice.cause = cause_to_wire(&worker->ended, &wire);
     notice.leaving = leaving;
+    notice.operations = leaving ? worker->operations : 0;
     size_t size;
     uint8_t *frame = frame_pack(&notice, &size);
     for (int i = 0; frame && i < NEIGHBOURS; i++)
@@ -64,7 +81,8 @@ void tree_watch(struct worker *worker, const struct link_peer *peers, size_t cou
 static bool take_notice(struct worker *worker, struct neighbour *neighbour, size_t length)
 {
     Wire__Notice *notice = frame_unpack(&wire__notice__descriptor, neighbour->buffer + FRAME_HEADER, length);
-    bool stays = !notice || !notice->leaving;
+    neighbour->left = notice && notice->leaving;
+    neighbour->operations = notice ? notice->operations : 0;
     neighbour->linked = true;
     if (notice && notice->cause) {
         struct cause cause;
@@ -74,7 +92,7 @@ static bool take_notice(struct worker *worker, struct neighbour *neighbour, size
     frame_free(notice);
     neighbour->filled -= FRAME_HEADER + length;
     memmove(neighbour->buffer, neighbour->buffer + FRAME_HEADER + length, neighbour->filled);
-    return stays;
+    return !neighbour->left;
 }
 
 void tree_read(struct worker *worker, struct neighbour *neighbour)

@@ -29,6 +29,8 @@ struct neighbour {
     int fd; /* -1 if unused */
     int rank;
     char label[LINK_LABEL];
+    bool left; /* and `operations` is the number of its last collective */
+    uint64_t operations;
     bool linked; /* it has all its links, so from now on it says why it closes this one */
     size_t filled;
     uint8_t buffer[FRAME_HEADER + LIMIT_GREETING];
@@ -64,6 +66,7 @@ struct worker {
     uint32_t generation;
     struct alarm *alarm; /* raised when `ended` is set */
     struct neighbour neighbours[NEIGHBOURS];
+    uint64_t operations;    /* of the job's own group, at the last beat */
     struct cause ended;     /* why the generation ended */
     struct cause over;      /* why this worker can enter no other */
     struct cause parting;   /* what the daemon is to be told, if the worker gave up of itself */
@@ -109,6 +112,7 @@ coord_status group_failed(coord_group *group, coord_status status);
 void tree_watch(struct worker *worker, const struct link_peer *peers, size_t count);
 void tree_read(struct worker *worker, struct neighbour *neighbour);
 void tree_tell(struct worker *worker, bool leaving);
+void tree_note_progress(struct worker *worker, uint64_t operations);
 void tree_close(struct worker *worker);
 
 /* daemon.c */

@@ -53,7 +53,7 @@ static void describe(char *details, const struct member *member, const Wire__Pro
         text_append(details, LIMIT_MESSAGE, "its last was operation %" PRIu64 " (%s)", own->operations,
                     text_printable(call, sizeof call, own->call, strlen(own->call)));
     else
-        text_append(details, LIMIT_MESSAGE, "and has made no operation yet");
+        text_append(details, LIMIT_MESSAGE, "and has reported no operation yet");
 }
 
 /* Sets each member's late_ms, and job->late, from waits of at least `threshold_ms`. */
