@@ -8,19 +8,21 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 enum {
-    GOODBYE_MS = 5000 /* a link is full only while its peer is reading our last message, unless that peer is frozen */
+    GOODBYE_MS = 5000,  /* a link is full only while its peer is reading our last message, unless that peer is frozen */
+    ARRIVAL = 256 << 10 /* reduced at a time, while it is in the cache and more is on its way */
 };
 
 /* A message on its way out or in. */
 struct transfer {
-    const struct net_link *link; /* NULL once it is complete */
+    const struct net_link *link; /* NULL if there is none */
     struct signature signature;
-    char *payload;
-    size_t size; /* of the payload */
-    size_t done; /* of both parts */
+    char *payload; /* holds the bytes from `start` to `end` of the message's payload */
+    size_t start, end;
+    size_t done; /* of the signature and the payload together */
 };
 
 struct run {
@@ -40,16 +42,23 @@ coord_status scratch_reserve(struct scratch *scratch, size_t size)
     return scratch->data ? COORD_OK : fail_memory();
 }
 
+static bool lacks(const struct transfer *transfer, size_t payload)
+{
+    return transfer->link && transfer->done < sizeof transfer->signature + MIN(payload, transfer->end);
+}
+
+static bool is_pending(const struct transfer *transfer)
+{
+    return lacks(transfer, SIZE_MAX);
+}
+
 /* Moves what the socket will take or give now. False, with errno set, if the link is broken. */
 static bool advance(struct transfer *transfer, bool sending)
 {
-    size_t header = sizeof transfer->signature, done = transfer->done;
-    struct iovec parts[2] = {{NULL, 0}, {transfer->payload, transfer->size}};
+    size_t header = MIN(transfer->done, sizeof transfer->signature), at = transfer->done - header;
+    struct iovec parts[] = {{(char *)&transfer->signature + header, sizeof transfer->signature - header},
+                            {transfer->payload + (at - transfer->start), transfer->end - at}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-    if (done < header)
-        parts[0] = (struct iovec){(char *)&transfer->signature + done, header - done};
-    else
-        parts[1] = (struct iovec){transfer->payload + (done - header), transfer->size - (done - header)};
     int fd = transfer->link->fd;
     ssize_t moved = sending ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, 0);
     if (moved < 0)
@@ -59,8 +68,6 @@ static bool advance(struct transfer *transfer, bool sending)
         return false;
     }
     transfer->done += moved;
-    if (transfer->done == header + transfer->size)
-        transfer->link = NULL;
     return true;
 }
 
@@ -77,8 +84,8 @@ static coord_status push(const struct operation *operation, struct transfer *out
     /* A peer that has left, or that disagrees, said so before it closed the link. */
     int error = errno;
     struct signature last;
-    bool between_messages = in->link != out->link || in->done == 0;
-    if (between_messages && recv(out->link->fd, &last, sizeof last, 0) == sizeof last &&
+    bool unheard = in->link != out->link || in->done == 0;
+    if (unheard && recv(out->link->fd, &last, sizeof last, 0) == sizeof last &&
         operation_agree(operation, &last, out->link->job_rank) != COORD_OK)
         return operation_conflict(operation, &last, out->link->job_rank);
     errno = error;
@@ -97,24 +104,25 @@ static coord_status doze(struct operation *operation, const struct transfer *out
 {
     coord_status status = operation_may_sleep(operation);
     if (status == COORD_ERR_TIMEOUT)
-        return operation_time_out(operation, (in->link ? in->link : out->link)->label);
+        return operation_time_out(operation, (is_pending(in) ? in : out)->link->label);
     struct pollfd polls[] = {{.fd = alarm_fd(operation->alarm), .events = POLLIN},
-                             {.fd = out->link ? out->link->fd : -1, .events = POLLOUT},
-                             {.fd = in->link ? in->link->fd : -1, .events = POLLIN}};
+                             {.fd = is_pending(out) ? out->link->fd : -1, .events = POLLOUT},
+                             {.fd = is_pending(in) ? in->link->fd : -1, .events = POLLIN}};
     if (status == COORD_OK)
         poll(polls, 3, clock_left(operation->deadline));
     return status;
 }
 
-static coord_status exchange(struct operation *operation, struct transfer *out, struct transfer *in)
+/* Returns when `in` is full, and at least `due` bytes of the other's payload are out. */
+static coord_status exchange(struct operation *operation, struct transfer *out, struct transfer *in, size_t due)
 {
     coord_status status = alarm_is_raised(operation->alarm) ? alarm_interrupted() : COORD_OK;
     struct patience patience = {0};
-    while (status == COORD_OK && (out->link || in->link)) {
+    while (status == COORD_OK && (lacks(out, due) || is_pending(in))) {
         size_t before = out->done + in->done;
-        if (out->link)
+        if (is_pending(out))
             status = push(operation, out, in);
-        if (in->link && status == COORD_OK)
+        if (is_pending(in) && status == COORD_OK)
             status = pull(operation, in);
         if (out->done + in->done != before)
             patience = (struct patience){0};
@@ -124,40 +132,41 @@ static coord_status exchange(struct operation *operation, struct transfer *out, 
     return status;
 }
 
-static const struct net_link *link_to(const struct net *net, int node)
+/* Once all are known to agree, an empty message would only hold its sender's stream back. */
+static struct transfer begin(const struct run *run, int node, const char *buffer, struct span span)
 {
-    for (int i = 0; i < net->count; i++)
+    const struct net *net = run->net;
+    struct transfer transfer = {
+        .signature = net->operation->signature, .payload = (char *)buffer + span.start, .end = span.end - span.start};
+    for (int i = 0; i < net->count && (transfer.end > 0 || !run->schedule->opened); i++)
         if (net->links[i].node == node)
-            return &net->links[i];
-    return NULL;
+            transfer.link = &net->links[i];
+    return transfer;
 }
 
 static coord_status take_step(void *context, const struct step *step)
 {
     const struct run *run = context;
     struct net *net = run->net;
-    char *target = run->buffer + step->receive.start;
-    struct transfer in = {
-        .link = link_to(net, step->from), .payload = target, .size = step->receive.end - step->receive.start};
-    struct transfer out = {.link = link_to(net, step->to),
-                           .signature = net->operation->signature,
-                           .payload = (step->send_input ? (char *)run->input : run->buffer) + step->send.start,
-                           .size = step->send.end - step->send.start};
-    /* Once all are known to agree, an empty message would only hold its sender's stream back. */
-    in.link = in.size > 0 || !run->schedule->opened ? in.link : NULL;
-    out.link = out.size > 0 || !run->schedule->opened ? out.link : NULL;
-    if (!step->reduce)
-        return exchange(net->operation, &out, &in);
+    struct transfer in = begin(run, step->from, run->buffer, step->receive);
+    struct transfer out = begin(run, step->to, step->send_input ? run->input : run->buffer, step->send);
+    if (!step->reduce || in.end == 0)
+        return exchange(net->operation, &out, &in, SIZE_MAX);
 
-    coord_status status = scratch_reserve(&net->arrivals, in.size);
-    in.payload = net->arrivals.data;
-    if (status == COORD_OK)
-        status = exchange(net->operation, &out, &in);
+    char *target = in.payload;
     const char *ours = step->reduce_input ? run->input + step->receive.start : target;
+    size_t size = in.end, piece = MIN(size, ARRIVAL - ARRIVAL % run->schedule->unit);
     bool we_lead = run->schedule->node < step->from;
-    const char *inputs[] = {we_lead ? ours : in.payload, we_lead ? in.payload : ours};
-    if (status == COORD_OK)
-        reduce(&net->operation->reduction, target, NULL, inputs, 2, in.size);
+    coord_status status = scratch_reserve(&net->arrivals, piece);
+    in.payload = net->arrivals.data;
+    for (; in.start < size && status == COORD_OK; in.start = in.end) {
+        in.end = MIN(in.start + piece, size);
+        /* The result may replace bytes that we are sending, so those must be out first. */
+        status = exchange(net->operation, &out, &in, in.end < size ? in.end : SIZE_MAX);
+        const char *inputs[] = {we_lead ? ours + in.start : in.payload, we_lead ? in.payload : ours + in.start};
+        if (status == COORD_OK)
+            reduce(&net->operation->reduction, target + in.start, NULL, inputs, 2, in.end - in.start);
+    }
     return status;
 }
 
@@ -179,8 +188,8 @@ void net_say_goodbye(struct net *net)
 {
     int64_t deadline = clock_ms() + GOODBYE_MS;
     for (const struct net_link *link = net->links; link < net->links + net->count; link++) {
-        struct transfer out = {.link = link, .signature = net->operation->signature};
-        while (advance(&out, true) && out.link)
+        struct transfer out = {.link = link, .signature = net->operation->signature, .payload = ""};
+        while (advance(&out, true) && is_pending(&out))
             if (alarm_poll(net->operation->alarm, link->fd, POLLOUT, deadline) != COORD_OK)
                 break;
         shutdown(link->fd, SHUT_RDWR);

@@ -8,8 +8,8 @@
 enum {
     MOST_LEVELS = 16,              /* of a butterfly among 65,536 nodes */
     HALVE_FROM = 32 * KIB,         /* below this, sending twice the bytes costs less than one more message */
-    RING_PIECE = 512 * KIB,        /* a message that stays in the cache from its arrival until it is passed on */
-    BUTTERFLY_SEGMENT = 1024 * KIB /* bounds the memory for arrivals */
+    RING_PIECE = 512 * KIB,        /* a message that is still in the cache when it is passed on */
+    BUTTERFLY_SEGMENT = 1024 * KIB /* what a node works on stays in the cache from level to level */
 };
 
 /* The ring takes many more steps than the butterfly, but sends no node's whole buffer to another and back, and keeps

@@ -180,6 +180,8 @@ static coord_status through_stage(struct team *team, struct schedule *schedule, 
 {
     size_t largest = largest_block(team->blocks, team->shape.size), unit = schedule->unit;
     struct window window = {.width = MAX(STAGE_SIZE / team->shape.size / unit, 1) * unit};
+    if (largest > window.width)
+        *schedule = plan(team, schedule->kind, STAGE_SIZE);
     coord_status status;
     do {
         lay_out(team, schedule, window);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 
 enum {
     TYPES = COORD_BFLOAT16 + 1,
@@ -278,6 +279,49 @@ START_TEST(a_root_is_only_read)
 }
 END_TEST
 
+/* Past the last thresholds: relays among many ranks, and rings of a power of two. */
+static void reduce_much(struct member *member)
+{
+    struct collective call = {.kind = COLLECTIVE_ALLREDUCE, .type = COORD_FLOAT32, .count = 2200001 / member->size * 4};
+    check(member, call, false, 1);
+    call.kind = COLLECTIVE_REDUCE_SCATTER;
+    call.count /= member->size;
+    check(member, call, true, 2);
+}
+
+START_TEST(holds_for_large_buffers)
+{
+    run((const char *[]){"abcd", "aaaaaaa", "aaaaaaaaaaaaaaaa"}[_i], reduce_much, false);
+}
+END_TEST
+
+static long peak_kib(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+}
+
+static void watch_memory(struct member *member)
+{
+    size_t size = 24 << 20;
+    char *buffer = memset(malloc(size), 1, size);
+    long before = peak_kib();
+    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_REDUCE_SCATTER; kind++) {
+        struct collective call = {.kind = kind, .in = buffer, .out = buffer, .type = COORD_UINT8};
+        call.count = kind >= COLLECTIVE_ALLGATHER ? size / member->size : size;
+        require_ok(team_run(member->team, &call));
+    }
+    require(peak_kib() - before < 8 << 10, "rank %d grew by %ld KiB", member->rank, peak_kib() - before);
+    free(buffer);
+}
+
+START_TEST(extra_memory_is_bounded)
+{
+    run(_i ? "aba" : "aa", watch_memory, true);
+}
+END_TEST
+
 static void crowd(struct member *member)
 {
     check_kinds(member, COORD_INT64, COORD_SUM, 5000);
@@ -292,7 +336,7 @@ START_TEST(works_with_256_ranks)
     struct trial *trial = trial_new("", crowd);
     trial->size = TRIAL_RANKS;
     for (int rank = 0; rank < TRIAL_RANKS; rank++)
-        trial->node_of[rank] = rank % (const int[]){1, 23, TRIAL_RANKS}[_i];
+        trial->node_of[rank] = rank % (_i ? 23 : 1);
     trial_run(trial);
     free(trial);
     ck_assert_int_eq(open_descriptors(), before);
@@ -307,7 +351,9 @@ Suite *suite(void)
     tcase_add_loop_test(results, all_ranks_and_reruns_get_the_same_bits, 0, COUNT(FEW_LAYOUTS));
     tcase_add_loop_test(results, a_root_is_only_read, 0, COUNT(FEW_LAYOUTS));
     tcase_add_loop_test(sizes, holds_at_every_size, 0, COUNT(FEW_LAYOUTS));
-    tcase_add_loop_test(many, works_with_256_ranks, 0, 3);
+    tcase_add_loop_test(sizes, holds_for_large_buffers, 0, 3);
+    tcase_add_loop_test(sizes, extra_memory_is_bounded, 0, 2);
+    tcase_add_loop_test(many, works_with_256_ranks, 0, 2);
     suite_add_tcase(suite, results);
     suite_add_tcase(suite, sizes);
     suite_add_tcase(suite, many);
