@@ -4,6 +4,7 @@ INTEROP_PACKAGES += openmpi-bin mpich openjdk-17-jre-headless python3-numpy
 # Spark's core needs none of the package's dependencies, and runs on Debian's Python.
 CONDA_spark := --no-deps --no-pyc pyspark=3.5.5
 interop-peers: conda-spark $(PEERS)/slurm/usr/bin/srun
+test-interop: python
 
 # Unpacked, not installed: the packages would start servers.
 INTEROP_PACKAGES += libhwloc15 libnuma1

@@ -1,7 +1,8 @@
 """How a worker reads launchers' variables. tests/interop runs the launchers that can run on one machine."""
 
 import pytest
-from harness import PUPPET, Code, Puppet, together, wait_until
+import yaml
+from harness import PUPPET, ROOT, Code, Puppet, together, wait_until
 
 
 def torchrun(rank, size=2, **changes):
@@ -92,9 +93,20 @@ def test_the_inner_launcher_counts(daemon, inner):
     assert places(formed(daemon, outer | inner(1), outer | inner(0))) == [(1, 2), (0, 2)]
 
 
-def test_a_kubernetes_manifest_passes_name_and_size(daemon):
-    pods = [{"JOB_COMPLETION_INDEX": index, "COORD_JOB": "train-6f1c", "COORD_SIZE": 3} for index in (2, 0, 1)]
-    assert places(formed(daemon, *pods)) == [(2, 3), (0, 3), (1, 3)]
+def test_the_kubernetes_manifest_of_the_manual(daemon):
+    job = yaml.safe_load((ROOT / "docs/launchers.md").read_text().split("```yaml")[1].split("```")[0])["spec"]
+    assert job["completionMode"] == "Indexed" and job["parallelism"] == job["completions"]
+    given = {each["name"]: each.get("value") for each in job["template"]["spec"]["containers"][0]["env"]}
+    assert list(given).index("JOB_UID") < list(given).index("COORD_JOB"), "$(NAME) sees only earlier variables"
+
+    def pod(uid, index):
+        name = given["COORD_JOB"].replace("$(JOB_UID)", uid)
+        return {"JOB_COMPLETION_INDEX": index, "COORD_JOB": name, "COORD_SIZE": given["COORD_SIZE"]}
+
+    pods = [(uid, index) for index in reversed(range(job["completions"])) for uid in ("6f1c", "90ab")]
+    workers = formed(daemon, *(pod(*each) for each in pods))
+    assert places(workers) == [(index, job["completions"]) for _, index in pods]
+    assert len({worker.job for worker in workers}) == 2
 
 
 def test_our_variables_win(daemon):

@@ -1,0 +1,128 @@
+"""Spark in local mode: barrier stages whose tasks are workers, and its line reader as an oracle for ours."""
+
+import gzip
+import os
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import ROOT, Sandbox
+from launched import recipe
+
+SPARK = Path(os.environ["COORD_PEERS"]) / "spark/pyspark"
+MODULES = [str(path) for path in (ROOT / "build/python", SPARK.parent, *SPARK.glob("python/lib/py4j-*.zip"))]
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    with tempfile.TemporaryDirectory(prefix="coord-", dir="/tmp") as directory:
+        sandbox = Sandbox(Path(directory))
+        yield sandbox.daemon()
+        sandbox.close()
+
+
+@pytest.fixture(scope="module")
+def spark(daemon):
+    with pytest.MonkeyPatch.context() as patch:
+        for path in MODULES:
+            patch.syspath_prepend(path)
+        for name, value in {
+            "SPARK_HOME": str(SPARK),
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_LOCAL_HOSTNAME": "localhost",
+            "SPARK_LOCAL_DIRS": str(daemon.sandbox.directory),
+            "SPARK_SUBMIT_OPTS": "-XX:TieredStopAtLevel=1",
+            "PYSPARK_PYTHON": sys.executable,
+            "PYTHONPATH": ":".join(MODULES),
+        }.items():
+            patch.setenv(name, value)
+        import pyspark
+
+        settings = [("spark.ui.enabled", "false"), ("spark.executorEnv.COORD_ADDRESS", daemon.address)]
+        with pyspark.SparkContext("local[4]", "test", conf=pyspark.SparkConf().setAll(settings)) as context:
+            yield context
+
+
+@pytest.fixture
+def new_jobs(daemon):
+    """Gives the jobs made since the test began, once they have ended."""
+    known = {job["id"] for job in daemon.status()["jobs"]}
+    return lambda: [
+        daemon.wait_job(job, ended=True) for job in sorted({job["id"] for job in daemon.status()["jobs"]} - known)
+    ]
+
+
+def test_the_recipe_trains_on_uneven_partitions_and_an_empty_one(spark, new_jobs):
+    generator = np.random.default_rng(1)
+    x = generator.normal(size=(300, 3))
+    y = x @ [1.5, -2, 0.25] + generator.normal(size=300)
+    table = np.column_stack([x, y]).tolist()
+    names = {"rows": spark.parallelize([table[:10], [], table[10:200], table[200:]], 4).flatMap(lambda rows: rows)}
+    exec(recipe("import coordclient.spark"), names)
+    assert names["weights"] == pytest.approx(np.linalg.lstsq(x, y, rcond=None)[0], abs=1e-9)
+    assert [(job["state"], job["size"]) for job in new_jobs()] == [("succeeded", 4)]
+
+
+def test_a_retried_stage_is_a_new_job(spark, new_jobs, tmp_path):
+    def work(partition, numbers):
+        import coordclient.spark
+
+        with coordclient.spark.join() as group:
+            total = group.allreduce(sum(numbers))
+            if partition == 1 and not (tmp_path / "failed").exists():
+                (tmp_path / "failed").touch()
+                raise ValueError("a bad day")
+            group.barrier()
+            yield partition, group.rank, total, group.job_id
+
+    results = spark.parallelize(range(100), 3).barrier().mapPartitionsWithIndex(work).repartition(1).collect()
+    first, second = new_jobs()
+    assert (first["state"], first["cause"]["rank"]) == ("failed", 1) and "a bad day" in first["cause"]["message"]
+    assert second["state"] == "succeeded" and second["name"] != first["name"]
+    assert sorted(results) == [(rank, rank, 4950, second["id"]) for rank in range(3)]
+
+
+def test_an_ordinary_stage_is_refused(spark):
+    def work(_):
+        import coordclient.spark
+
+        with pytest.raises(RuntimeError, match=r"use rdd\.barrier\(\)"):
+            coordclient.spark.join()
+        return "refused"
+
+    assert spark.parallelize([0], 1).map(work).collect() == ["refused"]
+
+
+def awkward_files():
+    generator = random.Random(2)
+    lines = [f"{number}é€😀".encode() * generator.randrange(4) for number in range(3000)]
+    mixed = b"".join(line + generator.choice([b"\n", b"\r\n", b"\r"]) for line in lines)
+    return {
+        "empty": b"",
+        "one-newline": b"\n",
+        "blank-lines": b"\n\n\r\n\na\n\n",
+        "no-last-newline": b"a\nb",
+        "windows": b"a\r\n\r\nb\r\n" * 500,
+        "carriage-returns": b"a\rb\r\r\n\n\rc\r",
+        "marked": b"\xef\xbb\xbffirst\n\xef\xbb\xbfsecond\n",
+        "only-a-mark": b"\xef\xbb\xbf",
+        "nul-and-separators": "a\0b\n\x0b\x0c\x85\u2028\n \t\n".encode(),
+        "longer-than-a-split": b"a\n" + b"x" * 200_000 + b"\r\nb\n",
+        "mixed with a space": mixed,
+        "members.gz": gzip.compress(mixed[:1001]) + gzip.compress(mixed[1001:]),
+        "_SUCCESS": b"not data\n",
+        ".hidden": b"not data\n",
+    }
+
+
+@pytest.mark.parametrize("size", [1, 23])
+def test_our_lines_are_sparks(spark, daemon, tmp_path, size):
+    for name, content in awkward_files().items():
+        (tmp_path / name).write_bytes(content)
+    theirs = spark.textFile(str(tmp_path), minPartitions=size, use_unicode=False).collect()
+    job = daemon.create(size, "--input", tmp_path)
+    ours = b"".join(daemon.ctl("cat", job, "--rank", rank, text=False).stdout for rank in range(size))
+    assert len(theirs) > 7000 and sorted(ours.split(b"\n")[:-1]) == sorted(theirs)
