@@ -1,0 +1,1 @@
+from fixtures import daemon, sandbox  # noqa: F401
