@@ -1,0 +1,79 @@
+"""How well coord-select chooses, with its defaults: select_quality.py BIN DATA [planted] [fashion].
+
+scikit-learn judges the choice of pixels. Exits with 1 if a goal is missed.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from sklearn.feature_selection import f_classif
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+BIN, DATA = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
+
+
+def select(job: Sequence[object], *options: object) -> tuple[list[int], float]:
+    """The chosen columns, from 0 and after the label, which comes first; and the seconds taken."""
+    with tempfile.NamedTemporaryFile() as output:
+        launcher = [BIN / "coordctl", "run", "-n", 4, "--private", "--format", "csv", *job, "--"]
+        command = [*launcher, BIN / "coord-select", "--quiet", "--label", 1, "--output", output.name, *options]
+        start = time.monotonic()
+        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+        return [number - 2 for number in json.load(output)["column_numbers"]], time.monotonic() - start
+
+
+def planted() -> bool:
+    """4,000 rows of 100 columns that correlate by 0.3, sorted by a noisy label that depends on 8 of them."""
+    met = True
+    for kind in "classes", "numbers":
+        found, seconds = 0, []
+        for seed in range(20):
+            random = np.random.default_rng(seed)
+            x = 0.7**0.5 * random.normal(size=(4000, 100)) + 0.3**0.5 * random.normal(size=(4000, 1))
+            truth = sorted(random.choice(100, 8, replace=False))
+            y = x[:, truth] @ (random.uniform(0.5, 1.5, 8) * random.choice([-1, 1], 8)) + random.logistic(size=4000)
+            rows = np.column_stack([y > 0 if kind == "classes" else y, x])[np.argsort(y)]
+            with tempfile.NamedTemporaryFile() as table:
+                np.savetxt(table.name, rows, "%.4f", ",")
+                chosen, taken = select(["--input", table.name], "--keep", 8, "--seed", seed)
+            found += chosen == truth
+            seconds.append(taken)
+        median = statistics.median(seconds)
+        print(f"planted, {kind}: all 8 for {found} of 20 seeds; median {median:.1f} s, most {max(seconds):.1f} s")
+        met &= found >= 19
+    return met
+
+
+def fashion() -> bool:
+    train, test = (np.loadtxt(DATA / name, np.uint8, delimiter=",") for name in ("train.csv", "test.csv"))
+
+    def accuracy(pixels: Sequence[int]) -> float:
+        model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000, tol=1e-3))
+        return float(model.fit(train[:, 1:][:, pixels], train[:, 0]).score(test[:, 1:][:, pixels], test[:, 0]))
+
+    randoms = [accuracy(list(np.random.default_rng(seed).choice(784, 30, replace=False))) for seed in range(10)]
+    print(f"30 random pixels, 10 draws: mean {statistics.mean(randoms):.2%}, best {max(randoms):.2%}")
+    single = accuracy(list(np.argsort(-f_classif(train[:, 1:].astype(float), train[:, 0])[0])[:30]))
+    print(f"the 30 best by one-column F score: {single:.2%}")
+    met = True
+    for conductor in "genetic", "greedy":
+        pixels, seconds = select(["--input", DATA / "train.csv"], "--keep", 30, "--conductor", conductor)
+        reached = accuracy(pixels)
+        print(f"coord-select, {conductor}: {reached:.2%} in {seconds:.0f} s")
+        met &= reached > max(*randoms, single)
+    return met
+
+
+if __name__ == "__main__":
+    cases = {"planted": planted, "fashion": fashion}
+    outcomes = [cases[name]() for name in sys.argv[3:] or cases]
+    sys.exit(not all(outcomes))

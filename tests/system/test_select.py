@@ -1,0 +1,267 @@
+"""coord-select as users run it: tables as they save them, their mistakes, and faults in mid-search."""
+
+import fcntl
+import json
+import os
+import random
+import re
+import signal
+
+import pytest
+from harness import BUILD, ROOT, wait_until
+
+CSV = ["--format", "csv", "--header"]
+QUICK = ["--population", 12, "--generations", 6]
+
+
+def planted(count, width, truth, classes=True):
+    """A header and rows. The label y comes first, and depends on the columns numbered in `truth`."""
+    draw = random.Random(count)
+    rows = [["y", *(f"x{j}" for j in range(width))]]
+    for _ in range(count):
+        x = [draw.gauss(0, 1) for _ in range(width)]
+        y = sum(x[j] for j in truth) + draw.gauss(0, 0.5)
+        rows.append([str(int(y > 0)) if classes else f"{y:.2f}", *(f"{value:.2f}" for value in x)])
+    return rows
+
+
+def text(rows, delimiter=",", end="\n"):
+    return "".join(delimiter.join(row) + end for row in rows)
+
+
+def by_label(rows):
+    return [rows[0], *sorted(rows[1:])]
+
+
+def changed(rows, line, column, cell):
+    rows = [list(row) for row in rows]
+    rows[line - 1][column - 1] = cell
+    return rows
+
+
+SMALL = planted(60, 6, [1, 5])
+
+
+@pytest.fixture
+def run(daemon):
+    def run(table, *options, job=CSV, workers=2, status=0):
+        """Gives the JSON, if it succeeded, and the messages."""
+        path, output = daemon.sandbox.directory / "t.csv", daemon.sandbox.directory / "out.json"
+        table = text(table) if isinstance(table, list) else table
+        path.write_bytes(table.encode() if isinstance(table, str) else table)
+        command = ["coord-select", "--label", "y", "--keep", 2, "--output", output, *options]
+        done = daemon.ctl("run", "-n", workers, "--input", path, *job, "--", *command, status=None)
+        assert bool(done.returncode) == bool(status), done
+        return None if status else json.loads(output.read_text()), done.stdout + done.stderr
+
+    return run
+
+
+def test_the_documented_command_finds_the_planted_columns(daemon):
+    truth = [0, 7, 8, 15, 21, 30, 33, 39]
+    (daemon.sandbox.directory / "t.csv").write_text(text(by_label(planted(2000, 40, truth, classes=False))))
+    command = re.search("^coordctl (run .*)", (ROOT / "docs/feature-selection.md").read_text(), re.M)[1]
+    done = daemon.ctl(*command.split(), cwd=daemon.sandbox.directory)
+    names = [f"x{j}" for j in truth]
+    assert re.findall(r"x\d+", done.stdout) == names
+    assert float(re.search("held-out loss ([0-9.]+)", done.stdout)[1]) == pytest.approx(0.25, rel=0.1)
+    assert 20 < len(re.findall(r"generation \d+: best loss", done.stderr)) < 100
+    rounds = daemon.job(daemon.status()["jobs"][0]["id"])["rounds"]
+    assert json.loads(rounds["answer"])["columns"] == names
+
+
+def test_a_seed_repeats_exactly_whatever_the_order_of_rows(run):
+    rows = planted(1000, 20, [3, 19])
+
+    def course(rows, seed):
+        result, log = run(rows, *QUICK, "--seed", seed)
+        return result["columns"], result["loss"], sorted(re.findall("generation .*", log))
+
+    assert course(rows, 5) == course(by_label(rows), 5) != course(rows, 6)
+
+
+def test_saved_forms_give_the_result_of_the_clean_table(run):
+    clean, _ = run(SMALL, *QUICK)
+    assert (clean["columns"], clean["model"], clean["rows"]) == (["x1", "x5"], "logistic", 60)
+    german = text(SMALL, ";", "\r\n").replace(".", ",")
+    words = [SMALL[0], *([{"0": "well", "1": "ill"}[row[0]], *row[1:]] for row in SMALL[1:])]
+    quoted = [[f'"{cell}"' for cell in row] for row in SMALL]
+    forms = [
+        ("\ufeff" + german + ";;;;;;\r\n\r\n", ["--header"]),
+        (text([quoted[0], *([cell.replace(".", ",") for cell in row] for row in quoted[1:])]), CSV),
+        (text(by_label(words), "\t", "\t\n"), CSV),
+        ("Survey\n" + text(SMALL, " , "), [*CSV, "--skip-lines", 1]),
+        (text(SMALL, "  "), CSV),
+    ]
+    for table, job in forms:
+        assert run(table, *QUICK, job=job)[0] == clean, table
+    assert run(text(SMALL, ":"), *QUICK, "--delimiter", ":")[0] == clean
+    numbered, _ = run(SMALL[1:], *QUICK, "--label", 1, job=[])
+    assert (numbered["columns"], numbered["loss"]) == (["3", "7"], clean["loss"])
+
+    extra = [["", *SMALL[0], "note", "same"]]
+    extra += [[str(i), *row, '"a, ""b""\nc"', "7"] for i, row in enumerate(by_label(SMALL)[1:])]
+    result, log = run([*extra, ["60", "", *extra[1][2:]]], *QUICK)
+    assert result == clean | {"column_numbers": [4, 8]}
+    for notice in "text column: note", "constant column: same", "unnamed column: number 1", "want of a label: 1":
+        assert notice in log
+
+
+def test_empty_cells_and_workers_without_rows(run):
+    rows = changed(changed(SMALL, 5, 3, ""), 9, 2, "NA")
+    alone, log = run(rows, *QUICK, workers=1)
+    assert alone["columns"] == ["x1", "x5"] and "mean: 2" in log
+    # One row has nearly all the bytes, so the splits that lie within it hold no row.
+    assert run(changed(rows, 30, 4, rows[29][3] + " " * 50000), *QUICK, workers=4)[0] == alone
+
+
+def test_one_workers_rows_settle_the_decimal_mark_for_all(run):
+    rows = [["y", "a", "b"], *([str(i % 2), f"{1 + i % 2},{100 + i}", str(i % 7)] for i in range(40))]
+    _, log = run(text(rows, ";"), status=1)
+    assert "t.csv, line 2, column 2 (a): '1,100' can be read in two ways; give --decimal" in log
+    rows = changed(rows, 41, 2, "2,5")
+    assert run(text(rows, ";"))[0] == run(text(rows, ";").replace(",", "."), "--decimal", "point")[0]
+
+
+def test_names_stay_text(run):
+    result, log = run(text(SMALL).encode().replace(b"x1", b'"a ""b"",\x1b[2J"').replace(b"x5", b"Gr\xf6\xdfe"), *QUICK)
+    assert result["columns"] == ['a "b",\\x1b[2J', "Gr\\xf6\\xdfe"] and "\x1b" not in log
+
+
+MISTAKES = [
+    (changed(SMALL, 55, 4, "1.2x"), [], CSV, "t.csv, line 55, column 4 (x2): '1.2x' is not a number"),
+    (changed(SMALL, 9, 1, "maybe"), [], CSV, "line 9, column 1 (y): 'maybe' is not a number like most labels"),
+    (changed(SMALL, 50, 2, '"0,5"'), [], CSV, "line 50, column 2 (x0): '0,5' has another decimal mark"),
+    (changed(SMALL, 40, 7, "1,2"), [], CSV, "line 40, column 8: the row has 8 cells"),
+    ([*SMALL, ["1", "2"]], [], CSV, "line 62, column 3 (x1): the row has 2 cells"),
+    (changed(SMALL, 7, 2, '"a\nb"'), [], ["--header"], "line 7, column 2 (x0): a quote is not closed; if a cell"),
+    (SMALL, [], [], "add --header"),
+    (SMALL, ["--label", 1], [], "line 1, column 1: 'y' is not a number"),
+    ([["Survey"], *SMALL], [], CSV, "--skip-lines"),
+    (SMALL, ["--exclude", "x1,z"], CSV, "--exclude: there is no column 'z'; the header has 'y', 'x0'"),
+    (changed(SMALL, 1, 3, "y"), [], CSV, "2 columns are named 'y'"),
+    ([SMALL[0], [""] * 7], [], CSV, "no rows with a label"),
+    (by_label(SMALL)[:15], [], CSV, "the label 'y' has the same value in every row"),
+    (SMALL, ["--force", "x0,x1,x2"], CSV, "3 columns are forced, but --keep is 2"),
+    (SMALL, ["--output", "/dev/null/out.json"], CSV, "cannot write /dev/null/out.json"),
+]
+
+
+def test_a_fault_in_the_table_is_named_with_its_place(run):
+    for table, options, job, message in MISTAKES:
+        assert message in run(table, *options, job=job, status=1)[1].splitlines()[-1]
+
+
+def test_a_bad_option_is_refused_before_joining(sandbox):
+    for options, message in [
+        (["--keep", 0], "--keep must be a whole number from 1 to 1000"),
+        (["--cross", 0.7], "add up to more than 1"),
+        (["--header"], "put it before the --"),
+        (["--conductor", "genetik"], "must be genetic, greedy or a path"),
+        (["--conductor", "./none.so"], "./none.so: cannot open"),
+        (["--conductor", BUILD / "lib/libcoordclient.so"], "undefined symbol: coord_select_conductor"),
+    ]:
+        done = sandbox.run("coord-select", "--label", "y", "--keep", 2, *options, status=None)
+        assert done.returncode and message in done.stderr
+
+
+def test_keeping_all_columns_or_more_ends(run):
+    for keep in 6, 7:
+        result, log = run(SMALL, "--keep", keep)
+        assert result["columns"] == SMALL[0][1:] and "all 6 usable columns are kept" in log
+
+
+def test_forced_and_excluded_columns(run):
+    assert run(SMALL, *QUICK, "--force", "x0", "--exclude", "x1")[0]["columns"] == ["x0", "x5"]
+    assert run(SMALL, "--force", "x3, x2")[0]["columns"] == ["x2", "x3"]
+
+
+def test_other_conductors_and_a_sample_rate(run):
+    rows = planted(1000, 12, [4, 11], classes=False)
+    results = [
+        run(rows, "--generations", 6, *options)[0]
+        for options in (["--conductor", "greedy"], ["--conductor", BUILD / "examples/climb.so"], ["--sample-rate", 0.1])
+    ]
+    assert results[0]["columns"] == ["x4", "x11"] and results[0] == results[1] == results[2]
+
+
+class Search:
+    """Three workers under no launcher. Their messages go to a pipe that is nearly full, which holds the conductor up in
+    an early generation until the test makes room."""
+
+    TRUTH = ("x2", "x11", "x29")
+    TABLE = text(by_label(planted(1500, 30, [2, 11, 29], classes=False)))
+
+    def __init__(self, daemon, name, *options):
+        self.daemon, self.name = daemon, name
+        path, self.output = daemon.sandbox.directory / "t.csv", daemon.sandbox.directory / f"{name}.json"
+        if not path.exists():
+            path.write_text(self.TABLE)
+        self.command = ["coord-select", "--input", path, "--header", "--label", "y", "--keep", 3, "--population", 16]
+        self.command += ["--generations", 25, "--output", self.output, *options]
+        self.pipe = os.pipe()
+        self.room = fcntl.fcntl(self.pipe[1], fcntl.F_SETPIPE_SZ, 1)
+        os.write(self.pipe[1], b"\n" * (self.room - 300))
+        self.workers = [self.start(rank) for rank in range(3)]
+        self.conductor = self.wait_round(4)["conductor"]
+
+    def start(self, rank):
+        env = {"COORD_ADDRESS": self.daemon.address, "COORD_JOB": self.name, "COORD_SIZE": 3, "COORD_RANK": rank}
+        return self.daemon.sandbox.start(*self.command, env=env, stderr=self.pipe[1])
+
+    def wait_round(self, number):
+        return self.daemon.wait_job(self.name, lambda job: (job.get("rounds") or {}).get("round", 0) >= number)[
+            "rounds"
+        ]
+
+    def release(self):
+        fcntl.fcntl(self.pipe[1], fcntl.F_SETPIPE_SZ, 2 * self.room)
+        os.read(self.pipe[0], self.room - 300)
+
+    def finish(self):
+        """The result, and each generation's progress."""
+        statuses = [worker.wait() for worker in self.workers]
+        os.close(self.pipe[1])
+        with open(self.pipe[0]) as pipe:
+            log = pipe.read()
+        assert not any(statuses), log
+        result = json.loads(self.output.read_text())
+        assert (tuple(result["columns"]), result["rows"]) == (self.TRUTH, 1500)
+        return result, set(re.findall("generation .*", log))
+
+
+def test_a_killed_conductor_or_daemon_changes_nothing(daemon):
+    calm = Search(daemon, "calm")
+    calm.release()
+    expected = calm.finish()
+
+    search = Search(daemon, "conductor", "--on-failure", "replace")
+    search.workers[search.conductor].kill()
+    search.release()
+    daemon.wait_job(search.name, lambda job: job["state"] != "running")
+    search.workers[search.conductor] = search.start(search.conductor)
+    assert search.finish() == expected
+
+    search = Search(daemon, "daemon")
+    daemon.kill()
+    search.release()
+    daemon.start()
+    assert search.finish() == expected
+
+
+def test_the_survivors_of_a_shrink_use_all_rows(daemon):
+    search = Search(daemon, "shrink", "--on-failure", "shrink")
+    search.workers.pop(search.conductor).kill()
+    search.release()
+    search.finish()
+
+
+def test_a_quorum_goes_on_without_a_stalled_worker(daemon):
+    search = Search(daemon, "stall", "--quorum", 0.6, "--round-timeout", 0.02)
+    stalled = search.workers[(search.conductor + 1) % 3]
+    stalled.signal(signal.SIGSTOP)
+    search.release()
+    wait_until(lambda: daemon.job(search.name)["rounds"], lambda seen: seen["round"] >= 12 or seen["name"] != "search")
+    assert not search.output.exists()
+    stalled.signal(signal.SIGCONT)
+    search.finish()
