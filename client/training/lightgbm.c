@@ -46,18 +46,20 @@ static coord_status take_blocks(const int32_t *starts, const int32_t *lengths, i
     return COORD_OK;
 }
 
-/* LightGBM goes on after a failure. Zeros keep it from acting on stale bytes, and without its network its next
- * collective is an error. */
-static void conclude(coord_status status, char *output, int32_t size)
+static void note_failure(coord_status status)
 {
-    if (!status)
+    if (binding->failure)
         return;
+    binding->failure = group_fail(binding->group, status);
+    snprintf(binding->message, sizeof binding->message, "%s", coord_last_error());
+}
+
+/* LightGBM goes on after a failure, but without its network its next collective is an error. Until then it uses the
+ * output, which must hold something that cannot crash it. */
+static void stop_lightgbm(char *output, int32_t size, int filling)
+{
     if (size > 0)
-        memset(output, 0, (size_t)size);
-    if (!binding->failure) {
-        binding->failure = group_fail(binding->group, status);
-        snprintf(binding->message, sizeof binding->message, "%s", coord_last_error());
-    }
+        memset(output, filling, (size_t)size);
     binding->release();
 }
 
@@ -71,12 +73,21 @@ static coord_status run(struct collective call)
 static void allgather(char *input, int32_t input_size, const int32_t *starts, const int32_t *lengths, int blocks,
                       char *output, int32_t output_size)
 {
-    (void)input_size;
     coord_status status = take_blocks(starts, lengths, blocks);
     if (!status)
         status = run(
             (struct collective){.kind = COLLECTIVE_ALLGATHER, .in = input, .out = output, .counts = binding->counts});
-    conclude(status, output, output_size);
+    if (!status)
+        return;
+    note_failure(status);
+    if (input_size > (int32_t)sizeof(double) || input_size * blocks != output_size) {
+        stop_lightgbm(output, output_size, -1); /* bins and splits carry lengths, and it refuses one of -1 */
+        return;
+    }
+    /* It trusts a single number, such as the count of features, so every rank seems to have sent ours. It keeps its
+     * network for the moment: one that lost it this early would train alone to the last round. */
+    for (int rank = 0; rank < blocks; rank++)
+        memmove(output + (size_t)rank * input_size, input, (size_t)input_size);
 }
 
 /* With quantized gradients, the reducer takes a gradient and a hessian of `type_size` each as one integer. */
@@ -125,7 +136,10 @@ static void reduce_scatter(char *input, int32_t input_size, int type_size, const
                                          .reducer = fold,
                                          .unit = choose_unit((size_t)type_size),
                                          .context = &folding});
-    conclude(status, output, output_size);
+    if (!status)
+        return;
+    note_failure(status);
+    stop_lightgbm(output, output_size, 0); /* empty histograms */
 }
 
 coord_status coord_lightgbm_attach(coord_group *group, coord_lightgbm_init *init, coord_lightgbm_free *release)
