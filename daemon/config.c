@@ -167,6 +167,8 @@ static char *next_line(char *out, int size, void *stream)
     for (char *hash = strchr(line, '#'); hash; hash = strchr(hash + 1, '#'))
         if (hash == line || isspace((unsigned char)hash[-1]))
             *hash = '\0';
+    if (strstr(line, "\u00a0"))
+        complain(reading, "the line has a no-break space, as text copied from a web page may; type it again");
     if (snprintf(out, size, "%s", line + strspn(line, " \t")) >= size - 1 || length == LONGEST_LINE - 1)
         complain(reading, "the line is longer than the limit of %d bytes", size - 3);
     return reading->failed ? NULL : out;

@@ -20,7 +20,7 @@ $(B)/fuzz_%: $(B)/obj/tests/fuzz/fuzz_%.o $(INTERNAL)
 
 run-fuzz-%: $(B)/fuzz_%
 	@mkdir -p $(B)/corpus/$*
-	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(B)/$*- \
+	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -len_control=10 -artifact_prefix=$(B)/$*- \
 	    $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) $(B)/corpus/$* $(wildcard tests/fuzz/seeds/$*) \
 	    >$(B)/$*.log 2>&1 || { tail -n 80 $(B)/$*.log; exit 1; }
 	@echo "$*: $$(grep DONE $(B)/$*.log)"

@@ -11,6 +11,7 @@
 
 enum {
     CLIENTS = 8,
+    LONGEST_STEP = 64,     /* so that one step seldom swallows the rest of a script */
     LONG_WAIT_MS = 700000, /* past every default deadline */
 };
 
@@ -138,7 +139,7 @@ void rig_run(const struct protocol *protocol, rig_dresser *dress, const uint8_t 
         } else if (action == RESTART) {
             restart(&rig);
         } else if (script < end) {
-            size_t length = MIN(*script, end - script - 1);
+            size_t length = MIN(*script % LONGEST_STEP, end - script - 1);
             bool first = !rig.fds[client];
             if (first)
                 dial(&rig, protocol, client);

@@ -57,6 +57,7 @@ static const struct {
     {"vw_allow = 10.0.0.0/33\n", "f.conf:1: vw_allow: '10.0.0.0/33' must be IPv4 networks"},
     {"trust_everyone_on_the_network = 1\n", "f.conf:1: trust_everyone_on_the_network: '1' must be yes or no"},
     {"[daemon]\ndead_after = 9\n", "f.conf:2: there are no sections"},
+    {"listen =\u00a0off\n", "f.conf:1: the line has a no-break space"},
     {"words\nother = 1\n", "f.conf:1: expected 'setting = value'"},
     {"# a\rdead_after = 9\r", "f.conf:1: lines end in a carriage return"},
 };
