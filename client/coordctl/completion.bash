@@ -5,8 +5,7 @@
 _coordctl_offer() {
     local line
     while IFS= read -r line; do
-        printf -v line %q "$line"
-        [[ $line == "$1"* ]] && COMPREPLY+=("$line")
+        [[ $line == "$1"* ]] && printf -v line %q "$line" && COMPREPLY+=("$line")
     done
     return 0
 }
@@ -20,7 +19,8 @@ _coordctl() {
     local program=${COMP_WORDS[0]/#\~\//$HOME/} words word help option='' daemon=() i
     COMPREPLY=()
     # COMP_WORDS is also cut at "=" and ":", which options and addresses contain.
-    read -ra words <<<"${COMP_LINE:0:COMP_POINT}."
+    # shellcheck disable=SC2162 # a backslash quotes, as it does for the shell
+    read -a words <<<"${COMP_LINE:0:COMP_POINT}."
     word=${words[-1]%.}
     if [[ ${#words[@]} == 2 || ${words[1]} == help ]]; then
         _coordctl_offer "$word" < <("$program" --help | sed -En 's/^  ([a-z-]+) .*/\1/p'; printf '%s\n' --help --version)
@@ -44,6 +44,7 @@ _coordctl() {
     [[ $word == --*=* ]] && option=${word%%=*} word=${word#*=}
     if [[ $option == --format ]]; then
         _coordctl_offer "$word" < <(printf '%s\n' lines csv paragraphs fixed: whole)
+        [[ ${COMPREPLY[*]} == fixed: ]] && compopt -o nospace
     elif [[ $option == --on-failure ]]; then
         _coordctl_offer "$word" < <(printf '%s\n' fail replace shrink)
     elif [[ ! $option && $word == -* ]]; then

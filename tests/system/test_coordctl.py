@@ -208,6 +208,7 @@ def test_completion(complete, daemon, sandbox, tmp_path):
     assert complete("coordctl create --format c") == complete("coordctl create --format=c") == ["csv"]
     assert complete("coordctl run --on-failure ") == ["fail", "replace", "shrink"]
     assert complete("coordctl status --json ") == complete("coordctl cancel ") == ["1", odd]
+    assert complete(r"coordctl tree \$\(touch\ m") == [odd]
     assert complete(f"coordctl wait --address {other.address} f") == ["far"]
     assert "coordinatord" in complete("coordctl run -n 2 -- coordi")
     for left_to_bash in "run -n 2 ./train --", "create --input ", "keygen ", "wait --timeout ", "nonsense ":
