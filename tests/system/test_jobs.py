@@ -2,11 +2,14 @@
 
 import math
 import random
+import resource
 import signal
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 from harness import Code, label, together
+from wire import Client
 
 
 def test_ids_never_repeat_even_when_the_daemon_is_killed_and_the_jobs_forgotten(sandbox):
@@ -90,6 +93,23 @@ def test_a_hosts_ranks_are_consecutive_and_it_has_one_link_up_a_shallow_tree(dae
         assert worker["parent"] == above[level - 1]
         assert line.endswith(f"{worker['host']}  pid {worker['pid']}")
         above[level] = worker["rank"]
+
+
+def test_in_a_large_job_no_worker_is_sent_the_whole_list_and_status_has_them_all(daemon):
+    size = 2048  # more than a page of status
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with ExitStack() as stack:
+        clients = [stack.enter_context(Client(daemon.socket)) for _ in range(size)]
+        for number, client in enumerate(clients):
+            identity = {"token": number.to_bytes(16), "host": f"host{number}"}
+            join = {"job": {"name": "large"}, "identity": identity, "endpoint": {"address": "::1", "port": 1}}
+            client.send(join={**join, "rank": number, "size": size, "timeout_ms": 600000})
+        for client in clients:
+            while not (standing := client.receive().standing).HasField("placement"):
+                pass
+            assert 0 < len(standing.placement.peers) <= 2 * math.log2(size) + 3
+        assert [worker["rank"] for worker in daemon.job("large")["workers"]] == list(range(size))
+        assert len(daemon.ctl("tree", "large").stdout.splitlines()) == 1 + size
 
 
 def test_fifty_jobs_at_once_each_get_their_own_sum(daemon):

@@ -88,6 +88,10 @@ def test_workers_advertise_another_address_than_the_one_towards_the_daemon(sandb
     assert listening(hosts, 2) == {daemon.job("fit")["workers"][1]["address"]}
     assert hosts.ipv6(1) in hosts.shell(2, "ss -Htn")
 
+    form(daemon, [{**workers[1], "advertise": hosts.ipv4(99), "ports": 30000}], "translated")  # not the host's own
+    assert daemon.job("translated")["workers"][0]["address"] == f"{hosts.ipv4(99)}:30000"
+    assert "0.0.0.0:30000" in listening(hosts, 2)
+
 
 def test_a_host_that_is_cut_off_is_unresponsive_then_dead_and_learns_of_it_later(sandbox, hosts):
     daemon = open_daemon(sandbox, hosts.add(1), heartbeat_interval=0.1, unresponsive_after=0.5, dead_after=2)

@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from harness import Code, label, together
 
 QUICK = {"heartbeat_interval": 0.1, "unresponsive_after": 0.5, "dead_after": 1}
@@ -83,6 +84,17 @@ def test_a_failure_during_the_outage_is_the_cause_afterwards(daemon, layout):
     puppets[1].kill()
     daemon.start()
     assert daemon.wait_job(1, state="failed")["cause"]["message"] == cause
+
+
+@pytest.mark.parametrize("size, rank", [(7, 1), (12, 2)])
+def test_a_rank_that_leaves_too_early_is_named_in_each_part_of_the_tree_that_it_cuts(daemon, size, rank):
+    puppets = daemon.team(size, "tcp")
+    together(puppets, "barrier")
+    daemon.kill()
+    puppets.pop(rank).send("leave")
+    for puppet in puppets:
+        puppet.send("barrier")
+    assert {puppet.error(Code.LEFT) for puppet in puppets} == {f"rank {rank} left after operation 1"}
 
 
 def test_a_rank_that_froze_during_the_outage_is_still_found(sandbox):

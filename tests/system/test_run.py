@@ -1,6 +1,8 @@
 """coordctl run: output, verdicts, signals, restarts, and that nothing outlives it."""
 
 import gzip
+import os
+import pty
 import re
 import signal
 import subprocess
@@ -82,6 +84,21 @@ def test_a_signal_is_passed_on_and_cancels_the_job(daemon, number):
     job = daemon.job(1)
     assert job["state"] == "cancelled" and number.name in job["cause"]["message"]
     assert run.log == f"coordctl: job 1 was cancelled: coordctl run got {number.name}\n"
+
+
+def test_ctrl_c_at_a_terminal_reaches_each_worker_once(daemon, sandbox):
+    keyboard, terminal = pty.openpty()
+    script = "trap 'echo caught' INT; read -r line; (echo $line; exec sleep 600); sleep 0.2"
+    command = "setsid", "--wait", "--ctty", COORDCTL, "run", "-n", 1, "sh", "-c", script
+    run = sandbox.start(*command, env={"COORD_ADDRESS": daemon.socket}, stdin=terminal)
+    os.write(keyboard, b"typed\n")
+    assert run.read_line() == "[0] typed"
+    os.write(keyboard, b"\3")
+    run.wait()
+    assert run.popen.stdout.read() == b"[0] caught\n"
+    assert daemon.job(1)["state"] == "cancelled"
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def test_a_second_ctrl_c_kills_those_that_ignore_the_first(daemon):

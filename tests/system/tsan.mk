@@ -6,5 +6,6 @@ TSAN_TESTS += $(patsubst %,tests/system/test_%.py,groups faults outage)
 test-tsan:
 	$(MAKE) VARIANT=tsan tsan-tests
 
+# The test left out measures processor time, which means little under this sanitizer.
 tsan-tests: test-programs
-	$(PYTEST) $(TSAN_TESTS)
+	$(PYTEST) $(TSAN_TESTS) --deselect tests/system/test_faults.py::test_a_rank_that_computes
