@@ -39,7 +39,18 @@ static void check(coord_status status)
         give_up(coord_last_error());
 }
 
-static void append(coord_dataset *dataset, const char *record, size_t length)
+static _Noreturn void refuse_line(coord_reader *reader, const char *reason)
+{
+    const char *path;
+    uint64_t line;
+    char message[1000];
+    if (coord_reader_origin(reader, &path, NULL, &line))
+        give_up(coord_last_error());
+    snprintf(message, sizeof message, "%s:%llu: %s", path, (unsigned long long)line, reason);
+    give_up(message);
+}
+
+static void append(coord_dataset *dataset, coord_reader *reader, const char *record, size_t length)
 {
     static float fields[MOST_FIELDS];
     char *line = strndup(record, length), *rest = line, *end;
@@ -47,7 +58,7 @@ static void append(coord_dataset *dataset, const char *record, size_t length)
     for (const char *field; (field = strsep(&rest, ","));) {
         fields[count] = strtof(field, &end);
         if (end == field || *end || ++count == MOST_FIELDS)
-            give_up("a line of the input is not up to 9,999 numbers with commas between them");
+            refuse_line(reader, "expected up to 9,999 numbers with commas between them");
     }
     free(line);
     coord_rows row = COORD_ROWS_INIT;
@@ -55,7 +66,10 @@ static void append(coord_dataset *dataset, const char *record, size_t length)
     row.columns = count - 1;
     row.labels = fields;
     row.values = fields + 1;
-    check(coord_dataset_append(dataset, &row));
+    coord_status status = coord_dataset_append(dataset, &row);
+    if (status == COORD_ERR_ARGUMENT)
+        refuse_line(reader, coord_last_error());
+    check(status);
 }
 
 static void train(coord_group *mains, const coord_rows *rows, const char *path, long rounds, const char *settings)
@@ -96,7 +110,8 @@ int main(int argc, char **argv)
     size_t length;
     coord_status status;
     while ((status = coord_reader_next(reader, &record, &length)) == COORD_OK)
-        append(dataset, record, length);
+        if (length)
+            append(dataset, reader, record, length);
     check(status);
     coord_reader_close(reader);
     const coord_rows *rows;

@@ -8,6 +8,7 @@ adding up and the cost of this stopwatch.
 import ctypes
 import os
 import re
+import sys
 import time
 from contextlib import contextmanager
 from ctypes import c_int, c_void_p
@@ -74,6 +75,8 @@ def measure(group, network, turn, dataset):
 
 
 lightgbm.register_logger(log := Log())
+sys.stdout = open(os.dup(1), "w")
+os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # its listening thread logs past the logger
 with coordclient.join() as group:
     random = np.random.default_rng(group.rank)
     rows = random.normal(size=(ROWS // group.size, COLUMNS))

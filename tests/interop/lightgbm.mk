@@ -14,10 +14,10 @@ $(B)/examples/lightgbm_train: $(B)/obj/client/examples/lightgbm_train.o $(SHARED
 	$(call say,LD) $(LINK_PUBLIC) $(LIGHTGBM)/lib/lib_lightgbm.so \
 	    -Wl,--enable-new-dtags,-rpath,$(LIGHTGBM)/lib,--allow-shlib-undefined
 
-# In a network namespace, since LightGBM's own sockets listen on every address.
+# Each run has a network namespace, since LightGBM's own sockets need fixed ports and listen on every address.
 bench: bench-lightgbm
 bench-lightgbm: all python conda-lightgbm
-	@unshare --map-root-user --net sh -ec 'PATH=$$PATH:/usr/sbin:/sbin; ip link set lo up; \
-	    for ranks in $(or $(RANKS),2 4); do for transport in auto tcp; do \
-	    COORD_TRANSPORT=$$transport PYTHONPATH=build/python $(B)/bin/coordctl run -n $$ranks --private -- \
-	    $(PEERS)/lightgbm/bin/python tests/bench/lightgbm_race.py; done; done'
+	@for ranks in 2 4; do for transport in auto tcp; do \
+	    COORD_TRANSPORT=$$transport PYTHONPATH=build/python PATH=$$PATH:/usr/sbin:/sbin \
+	    unshare --map-root-user --net sh -ec 'ip link set lo up; exec "$$@"' - $(B)/bin/coordctl run -n $$ranks --private \
+	    -- $(PEERS)/lightgbm/bin/python tests/bench/lightgbm_race.py || exit; done; done

@@ -94,11 +94,22 @@ def test_ctrl_c_while_lightgbm_waits(daemon):
     assert re.search("rank 0 .*(interrupted|KeyboardInterrupt)", workers[1].read_line())
 
 
-def test_c_trains_the_same_trees_as_python(daemon, tmp_path):
+@pytest.fixture
+def options(tmp_path):
+    """Those of a job whose input is a small table."""
     draw = random.Random(1).random
     rows = [(draw(), draw(), draw()) for _ in range(3000)]
     (tmp_path / "rows.csv").write_text("".join(f"{a * b + c:.3f},{a:.3f},{b:.3f},{c:.3f}\n" for a, b, c in rows))
-    options = "--input", tmp_path / "rows.csv"
+    return "--input", tmp_path / "rows.csv"
+
+
+def test_the_manuals_program(daemon, tmp_path, options):
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/lightgbm.md").read_text(), re.DOTALL)
+    daemon.ctl("run", "-n", 2, *options, "--", PYTHON, "-c", program, env=ENV, cwd=tmp_path)
+    assert "internal_count=3000 " in (tmp_path / "model.txt").read_text().partition("Tree=99\n")[2]
+
+
+def test_c_trains_the_same_trees_as_python(daemon, tmp_path, options):
     settings = "objective=regression num_threads=1 verbosity=-1 deterministic=true force_col_wise=true"
     command = BUILD / "examples/lightgbm_train", tmp_path / "model", 10, settings
     assert [worker.wait() for worker in team(daemon, "aabb", *command, job_options=options)] == [0] * 4

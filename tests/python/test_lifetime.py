@@ -1,5 +1,6 @@
 """Joining, failing, Ctrl-C, and objects that outlive their group."""
 
+import os
 import pickle
 import signal
 import threading
@@ -89,6 +90,25 @@ def test_ctrl_c_ends_a_join(daemon, script):
     daemon.wait_job(job, lambda job: job.get("workers"))
     worker.signal(signal.SIGINT)
     assert worker.wait() == -signal.SIGINT and "KeyboardInterrupt" in worker.log
+
+
+def test_a_second_ctrl_c_overrides_a_handler(daemon, script):
+    program = "import signal\nsignal.signal(signal.SIGINT, lambda *_: None)\nwith coordclient.join() as group:\n"
+    worker = script(daemon.create(1), 0, program + " print('in')\n group.latch('never').wait(1)")
+    worker.read_line()
+    wait_until(lambda: worker.signal(signal.SIGINT) or "was interrupted" in worker.log)
+
+
+def test_signals_still_reach_an_earlier_wakeup_descriptor(daemon):
+    ours, theirs = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(theirs)
+    former = signal.signal(signal.SIGUSR1, lambda *_: None)
+    with coordclient.join("mine", size=1, address=daemon.socket):
+        signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, former)
+    assert signal.set_wakeup_fd(-1) == theirs and os.read(ours, 9) == bytes([signal.SIGUSR1])
+    os.close(ours)
+    os.close(theirs)
 
 
 SURVIVOR = """

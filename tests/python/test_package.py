@@ -1,4 +1,4 @@
-"""The package matches the header, installs outside the checkout, and does what its manual says."""
+"""The package matches the header, and installs outside the checkout."""
 
 import ctypes
 import re

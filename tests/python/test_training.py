@@ -2,11 +2,15 @@
 
 import gc
 import json
+import re
 
 import coordclient
 import numpy as np
 import pytest
 from coordclient import Code, Error
+from harness import ROOT
+
+MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
 
 
 def test_reader(ranks, tmp_path):
@@ -70,39 +74,22 @@ def test_an_exception_fails_the_pass(ranks, where):
     assert isinstance(ours, KeyError) and "rank 1" in str(theirs) and "diverged" in str(theirs)
 
 
-RECOVERING = """
-import os, numpy as np
-with coordclient.join() as group, group.reader() as reader:
-    state = np.zeros(4, int)[::2]  # the sum, and whether it is complete
-    ours = 0
-
-    def sync(at):
-        global ours
-        if (group.size, group.rank, at.number) == (3, 1, 3):
-            os._exit(9)
-        state[:] = state[0] + group.allreduce(ours), at.last
-        ours = 0
-        group.commit(state)
-
-    group.recover_into(state)
-    while not state[1]:
-        try:
-            with group.schedule(sync, every_rows=50) as schedule:
-                for record in reader:
-                    ours += int(record)
-                    schedule.row()
-        except coordclient.Error:
-            ours = 0
-            group.recover_into(state)
-    print(group.size, state[0])
-"""
-
-
 def test_a_job_shrinks_in_mid_pass(daemon, script, tmp_path):
+    """The manual's program, with a death at the third sync."""
+    death = "\n        if (group.size, group.rank, at.number) == (3, 1, 3): os._exit(9)"
+    program = "import os\n" + MANUAL[1].replace("global ours", "global ours" + death)
     (tmp_path / "rows").write_text("\n".join(map(str, range(1000))))
     job = daemon.create(3, "--input", tmp_path / "rows", "--on-failure", "shrink")
-    workers = [script(job, rank, RECOVERING) for rank in range(3)]
-    assert [worker.read_line() for worker in workers[::2]] == ["2 499500"] * 2
+    workers = [script(job, rank, program) for rank in range(3)]
+    assert [worker.wait() for worker in workers] == [0, 9, 0]
+    assert [worker.read_line() for worker in workers[::2]] == ["499500"] * 2
+
+
+def test_the_manuals_other_programs(daemon, script, tmp_path):
+    (tmp_path / "rows").write_text("5\n30\n7\n")
+    for program, expected in zip(MANUAL[::2], ["rank 0 of 2: 42", "30"], strict=True):
+        job = daemon.create(2, "--input", tmp_path / "rows")
+        assert [script(job, rank, program) for rank in range(2)][0].read_line() == expected
 
 
 def test_state_of_any_size(ranks):

@@ -97,7 +97,9 @@ def test_the_host_holds_the_data_once(daemon):
     finish(workers)
     wait_until(lambda: seen.append(memory_held(workers)) or all(worker.has_output() for worker in workers))
     assert [worker.ok() for worker in workers] == ["16000 1000 0 1 2"] * 3
-    assert 1.0 <= (max(seen) - before) / (16_000 * 1000 * 8) < 1.3
+    peak = (max(seen) - before) / (16_000 * 1000 * 8)
+    print(f"peak {peak:.3f} times the matrix, in {len(seen)} looks")
+    assert 1.0 <= peak < 1.3
 
 
 def test_a_limit_on_address_space(daemon):
