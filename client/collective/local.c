@@ -233,7 +233,7 @@ static coord_status scatter_window(struct node *node, const char *in, const size
 coord_status local_reduce_scatter(struct node *node, const char *in, char *out, const size_t *cuts)
 {
     size_t unit = node->operation->reduction.unit, largest = largest_block(cuts, node->size), at = 0;
-    size_t width = MIN(largest, node->box_size / (node->size - 1) / unit * unit);
+    size_t width = MIN(largest, node->box_size / MAX(node->size - 1, 1) / unit * unit);
     bool relayed = choose(node, cuts[node->size]) == LOCAL_RELAY || (width == 0 && largest > 0);
     if (relayed)
         width = node->box_size / unit * unit;

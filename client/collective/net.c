@@ -79,17 +79,18 @@ static coord_status broken(const struct operation *operation, const struct net_l
 
 static coord_status push(const struct operation *operation, struct transfer *out, const struct transfer *in)
 {
+    const struct net_link *link = out->link;
     if (advance(out, true))
         return COORD_OK;
     /* A peer that has left, or that disagrees, said so before it closed the link. */
     int error = errno;
     struct signature last;
-    bool unheard = in->link != out->link || in->done == 0;
-    if (unheard && recv(out->link->fd, &last, sizeof last, 0) == sizeof last &&
-        operation_agree(operation, &last, out->link->job_rank) != COORD_OK)
-        return operation_conflict(operation, &last, out->link->job_rank);
+    bool unheard = in->link != link || in->done == 0;
+    if (unheard && recv(link->fd, &last, sizeof last, 0) == sizeof last &&
+        operation_agree(operation, &last, link->job_rank) != COORD_OK)
+        return operation_conflict(operation, &last, link->job_rank);
     errno = error;
-    return broken(operation, out->link);
+    return broken(operation, link);
 }
 
 static coord_status pull(const struct operation *operation, struct transfer *in)

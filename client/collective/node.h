@@ -4,7 +4,7 @@
  * Nobody finishes a step before all have posted it, so two boxes for each rank, used in turn, are enough: a box may be
  * read until its reader posts the next step. Every post carries the operation's signature, and every reader checks it.
  *
- * A step is either node_sync, or node_arrive and then node_release, between which the leader acts for the node. */
+ * A step is node_sync, node_pass, or node_arrive and then node_release, between which the leader acts for the node. */
 #ifndef CLIENT_COLLECTIVE_NODE_H
 #define CLIENT_COLLECTIVE_NODE_H
 

@@ -28,7 +28,8 @@ def draw(sizes: Sequence[int], lines: Mapping[str, Sequence[float]]) -> str:
         return BOTTOM - (BOTTOM - TOP) * (math.log2(ratio) - low) / (high - low)
 
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="14">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}">',
+        "<style>text { font: 14px sans-serif }</style>",
         '<rect width="100%" height="100%" fill="white"/>',
         text(LEFT, 26, "Allreduce: the fastest peer's time over ours (above 1, we are faster)", "start"),
     ]

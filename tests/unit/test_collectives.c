@@ -295,6 +295,12 @@ START_TEST(holds_for_large_buffers)
 }
 END_TEST
 
+#ifdef __SANITIZE_THREAD__
+#define MOST_GROWTH_KIB (40 << 10) /* it keeps four bytes for each of ours */
+#else
+#define MOST_GROWTH_KIB (8 << 10)
+#endif
+
 static long peak_kib(void)
 {
     struct rusage usage;
@@ -312,7 +318,7 @@ static void watch_memory(struct member *member)
         call.count = kind >= COLLECTIVE_ALLGATHER ? size / member->size : size;
         require_ok(team_run(member->team, &call));
     }
-    require(peak_kib() - before < 8 << 10, "rank %d grew by %ld KiB", member->rank, peak_kib() - before);
+    require(peak_kib() - before < MOST_GROWTH_KIB, "rank %d grew by %ld KiB", member->rank, peak_kib() - before);
     free(buffer);
 }
 

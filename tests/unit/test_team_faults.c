@@ -108,8 +108,14 @@ static void judge_dispute(const struct trial *trial, const struct scene *scene)
 
 START_TEST(ranks_that_disagree_all_fail)
 {
-    for (int i = 0; i < COUNT(DISPUTES); i++)
-        with_each_rank(LAYOUTS[_i], disagree, (struct scene){.dispute = &DISPUTES[i]}, judge_dispute);
+    for (int i = 0; i < COUNT(DISPUTES); i++) {
+        struct trial *trial = trial_new(LAYOUTS[_i], disagree);
+        struct scene scene = {.odd_rank = i % trial->size, .dispute = &DISPUTES[i]};
+        trial->context = &scene;
+        trial_run(trial);
+        judge_dispute(trial, &scene);
+        free(trial);
+    }
 }
 END_TEST
 
@@ -206,6 +212,7 @@ static void wait_for_a_slow_rank(struct member *member)
     struct team_progress progress;
     team_progress(member->team, &progress);
     require(progress.waiting_ms == 0, "still shown as waiting");
+    pthread_barrier_wait(&member->trial->together); /* the slow rank is done looking at our team */
 }
 
 START_TEST(waiting_ranks_sleep)
