@@ -1,7 +1,7 @@
 # `make deb` writes Debian packages to build/deb, compiled with Debian's flags. Their sources are in conf/debian.
 
 DEB_PACKAGES := build-essential debhelper
-DEB_SOURCE := build/deb/source
+DEB_SOURCE := build/deb/source-$(VERSION)
 .PHONY: deb deb-deps
 
 deb-deps:
@@ -9,7 +9,7 @@ deb-deps:
 
 # dpkg wants debian/ at the top, so it gets a tree of links to ours. Its objects are kept for the next run.
 deb: deb-deps
-	@rm -rf $(DEB_SOURCE)/debian build/deb/*.*; mkdir -p $(DEB_SOURCE)
+	@rm -rf $(DEB_SOURCE)/debian build/deb/*_*; mkdir -p $(DEB_SOURCE)
 	@ln -sfr .ci Makefile README.md client conf daemon docs proto systemd tests $(DEB_SOURCE)
 	@cp -r conf/debian $(DEB_SOURCE)
 	@sed "s|@VERSION@|$(VERSION)|; s|@MAINTAINER@|$$(sed -n 's/^Maintainer: //p' conf/debian/control)|; \

@@ -1,17 +1,9 @@
-"""What the tests of mpirun and Slurm share: a host to launch on, the manual's recipes, and a worker to launch."""
+"""What the tests of mpirun and Slurm share: a worker to launch, and checks of what it reports."""
 
-import re
 import shlex
 from pathlib import Path
 
-from harness import PUPPET, ROOT, Daemon, Process, wait_until
-
-
-def recipe(start: str) -> str:
-    """The code block of docs/launchers.md that starts so."""
-    blocks = re.findall(r"```\w*\n(.*?)```", (ROOT / "docs/launchers.md").read_text(), re.DOTALL)
-    (block,) = [block for block in blocks if block.startswith(start)]
-    return block
+from harness import PUPPET, Daemon, Process, wait_until
 
 
 def write_worker(directory: Path, rank_variable: str) -> None:

@@ -1,7 +1,8 @@
 """Workers under the launchers of Open MPI and MPICH, on a host of their own, where those may listen as they like."""
 
 import pytest
-from launched import check_two_runs_at_once, job_of, recipe, write_worker
+from launched import check_two_runs_at_once, job_of, write_worker
+from manual import example
 
 RANK_VARIABLES = {"openmpi": "OMPI_COMM_WORLD_RANK", "mpich": "PMI_RANK"}
 
@@ -42,14 +43,14 @@ def test_two_runs_at_once_are_two_jobs(mpi, daemon, launch):
 
 
 def test_the_recipe(mpi, daemon, launch):
-    assert launch(recipe({"openmpi": "mpirun", "mpich": "mpiexec"}[mpi]), 1).wait() == 0
+    assert launch(example("launchers", {"openmpi": "mpirun", "mpich": "mpiexec"}[mpi]), 1).wait() == 0
     job_of(daemon.sandbox.directory, 1, 4)
 
 
 def test_a_job_made_beforehand(daemon, launch):
     (daemon.sandbox.directory / "data").mkdir()
     (daemon.sandbox.directory / "data/rows").write_text("1\n2\n")
-    assert launch(recipe("export COORD_JOB"), 1).wait() == 0
+    assert launch(example("launchers", "export COORD_JOB"), 1).wait() == 0
     assert daemon.job(job_of(daemon.sandbox.directory, 1, 4))["input"]
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from harness import wait_until
-from launched import check_two_runs_at_once, job_of, recipe, write_worker
+from launched import check_two_runs_at_once, job_of, write_worker
+from manual import example
 
 SLURM = Path(os.environ["COORD_PEERS"]) / "slurm/usr"
 CONFIGURATION = """
@@ -66,6 +67,12 @@ def test_two_jobs_at_once_and_the_recipe(daemon, launch):
     names = check_two_runs_at_once(daemon, runs)
     assert sorted(name.rpartition("-")[0] for name in names) == ["slurm-1.0", "slurm-2.0"]
 
-    (daemon.sandbox.directory / "batch").write_text(recipe("#!/bin/sh\n#SBATCH"))
+    (daemon.sandbox.directory / "batch").write_text(example("launchers", "#!/bin/sh\n#SBATCH"))
     assert launch("sbatch --wait batch", RUN=3).wait() == 0
     job_of(daemon.sandbox.directory, 3, 4)
+
+
+def test_mpich_counts_where_it_starts_its_proxies_with_srun(daemon, launch):
+    write_worker(daemon.sandbox.directory, "PMI_RANK")
+    assert launch("salloc -n 3 mpiexec.mpich -launcher slurm -localhost 127.0.0.1 ./train", RUN=1).wait() == 0
+    assert daemon.job(job_of(daemon.sandbox.directory, 1, 3))["name"].startswith("mpich-")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import ROOT, Sandbox
-from launched import recipe
+from manual import example
 
 SPARK = Path(os.environ["COORD_PEERS"]) / "spark/pyspark"
 MODULES = [str(path) for path in (ROOT / "build/python", SPARK.parent, *SPARK.glob("python/lib/py4j-*.zip"))]
@@ -61,7 +61,7 @@ def test_the_recipe_trains_on_uneven_partitions_and_an_empty_one(spark, new_jobs
     y = x @ [1.5, -2, 0.25] + generator.normal(size=300)
     table = np.column_stack([x, y]).tolist()
     names = {"rows": spark.parallelize([table[:10], [], table[10:200], table[200:]], 4).flatMap(lambda rows: rows)}
-    exec(recipe("import coordclient.spark"), names)
+    exec(example("launchers", "import coordclient.spark"), names)
     assert names["weights"] == pytest.approx(np.linalg.lstsq(x, y, rcond=None)[0], abs=1e-9)
     assert [(job["state"], job["size"]) for job in new_jobs()] == [("succeeded", 4)]
 

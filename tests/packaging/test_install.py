@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from harness import ROOT
+from manual import example
 
 # Valid as C99 and as C++. It defines names that the library uses inside, which must not collide.
 WORKER = """
@@ -29,12 +30,6 @@ def install(*variables):
     return subprocess.run(argv, text=True, capture_output=True, umask=0o077)
 
 
-def documented(start):
-    """The command of docs/install.md that starts so."""
-    (command,) = re.findall(rf"^{re.escape(start)}.*", (ROOT / "docs/install.md").read_text(), re.MULTILINE)
-    return command
-
-
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     prefix = tmp_path_factory.mktemp("prefix")
@@ -44,12 +39,12 @@ def prefix(tmp_path_factory):
 
 
 @pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -std=c++11 -x c++"])
-@pytest.mark.parametrize("start", ["cc worker.c", "cc -static"])
-def test_a_worker_builds_with_pkg_config_and_runs(sandbox, prefix, tmp_path, compiler, start):
+@pytest.mark.parametrize("command", example("install", "cc ").splitlines(), ids=["shared", "static"])
+def test_a_worker_builds_with_pkg_config_and_runs(sandbox, prefix, tmp_path, compiler, command):
     (tmp_path / "worker.c").write_text(WORKER)
-    command = documented(start).replace("cc", f"{compiler} -Wall -Wextra -Wpedantic -Werror", 1)
+    command = command.replace("cc", f"{compiler} -Wall -Wextra -Wpedantic -Werror", 1)
     sandbox.run("sh", "-ec", command, env={"PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}, cwd=tmp_path)
-    shared = "static" not in start
+    shared = "static" not in command
     assert ("libcoordclient.so.1" in sandbox.run("objdump", "-p", tmp_path / "worker").stdout) == shared
     env = {"PATH": "/usr/bin", "LD_LIBRARY_PATH": prefix / "lib" if shared else None}
     run = sandbox.run(prefix / "bin/coordctl", "run", "--private", "-n", 3, "--", tmp_path / "worker", env=env)

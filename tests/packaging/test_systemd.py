@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import PUPPET, ROOT, wait_until
+from manual import example
 
 PACKAGES = ROOT / "build/deb"
 CONFIGURATION = "/etc/coordinatord/coordinatord.conf"
@@ -15,10 +16,7 @@ JOB = "puppet join 'allreduce int32 sum 5' leave"
 
 
 def documented(start):
-    """The code block of docs/install.md that starts so."""
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL)
-    (block,) = [block for block in blocks if block.startswith(start)]
-    return block.replace("sudo ", "")
+    return example("install", start).replace("sudo ", "")
 
 
 class Machine:

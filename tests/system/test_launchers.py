@@ -2,7 +2,8 @@
 
 import pytest
 import yaml
-from harness import PUPPET, ROOT, Code, Puppet, together, wait_until
+from harness import PUPPET, Code, Puppet, together, wait_until
+from manual import example
 
 
 def torchrun(rank, size=2, **changes):
@@ -94,7 +95,7 @@ def test_the_inner_launcher_counts(daemon, inner):
 
 
 def test_the_kubernetes_manifest_of_the_manual(daemon):
-    job = yaml.safe_load((ROOT / "docs/launchers.md").read_text().split("```yaml")[1].split("```")[0])["spec"]
+    job = yaml.safe_load(example("launchers", "apiVersion"))["spec"]
     assert job["completionMode"] == "Indexed" and job["parallelism"] == job["completions"]
     given = {each["name"]: each.get("value") for each in job["template"]["spec"]["containers"][0]["env"]}
     assert list(given).index("JOB_UID") < list(given).index("COORD_JOB"), "$(NAME) sees only earlier variables"
