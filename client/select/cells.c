@@ -149,7 +149,7 @@ double cell_number(struct cell cell, char mark)
     bool negative = cell.length > 2 && cell.text[0] == '(' && cell.text[cell.length - 1] == ')'; /* as in accounts */
     if (negative)
         cell = (struct cell){cell.text + 1, cell.length - 2, false};
-    negative = negative || (!take(&cell, plus, false) && take(&cell, minus, false));
+    negative = negative || (!take(&cell, plus, false) && (take(&cell, minus, false) || take(&cell, minus, true)));
     double divisor = take(&cell, percent, true) ? 100 : 1;
     if (take(&cell, units, false) || take(&cell, units, true)) {
         cell = trim(cell);

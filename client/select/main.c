@@ -65,7 +65,8 @@ static coord_status report(struct run *run, const char *text, size_t size)
     }
     if (output) {
         FILE *file = is_file(output) ? fopen(output, "w") : stdout;
-        if (!file || (fprintf(file, "%.*s\n", (int)size, text) < 0) | (file != stdout && fclose(file)))
+        bool written = file && fprintf(file, "%.*s\n", (int)size, text) >= 0;
+        if ((file && file != stdout && fclose(file)) || !written)
             return complain("cannot write %s: %m", output);
     }
     return fflush(stdout) ? complain("cannot write the result: %m") : COORD_OK;

@@ -211,6 +211,6 @@ coord_status sheet_find(const struct sheet *sheet, const char *option, const cha
                         option, word, sheet->width);
     for (size_t i = 0; i < sheet->width && i < 10; i++)
         used += snprintf(list + used, sizeof list - used, "%s'%.40s'", i ? ", " : "", sheet->names[i]);
-    return complain("--%s: there is no column '%s'; the header has %s%s", option, word, list,
-                    sheet->width > 10 ? ", ..." : "");
+    return complain("--%s: there is no column '%s'; the header has %s%s; if that is a title, give the job --skip-lines",
+                    option, word, list, sheet->width > 10 ? ", ..." : "");
 }

@@ -34,10 +34,10 @@ static inline uint64_t scramble(uint64_t bits)
     return bits ^ bits >> 31;
 }
 
-/* From 0 to `bound` - 1. */
+/* From 0 to `bound` - 1, which fits in 32 bits. */
 static inline size_t draw(uint64_t *state, size_t bound)
 {
-    return scramble(*state += UINT64_C(0x9e3779b97f4a7c15)) % bound;
+    return (scramble(*state += UINT64_C(0x9e3779b97f4a7c15)) >> 32) * bound >> 32;
 }
 
 #endif

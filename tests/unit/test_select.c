@@ -27,6 +27,7 @@ static const struct {
     {"-$1,200.50", -1200.5, NAN},
     {"(3.5)", -3.5, NAN},
     {"−7 €", -7, -7},
+    {"3.5-", -3.5, NAN},
     {"TRUE", 1, 1},
     {"1,23,4", NAN, NAN},
     {"2024-01-02", NAN, NAN},
@@ -66,7 +67,7 @@ START_TEST(a_fit_reaches_the_loss_of_the_true_model)
     for (size_t i = 0; i < N; i++) {
         for (size_t j = 0; j < 3; j++)
             values[j * N + i] = (float)(uniform(&random) * 3.4 - 1.7);
-        double a = values[3 * N + i] = values[i], b = values[N + i], odds[5], sum = 0, pick = uniform(&random);
+        double a = values[3 * N + i] = values[i], b = values[N + i], odds[5] = {0}, sum = 0, pick = uniform(&random);
         for (size_t c = 0; c < rows.classes; c++)
             sum += odds[c] = exp(a * cos(2.5 * (double)c) + b * sin(2.5 * (double)c) + 0.3 * (double)c);
         size_t class = 0;
