@@ -6,6 +6,9 @@
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_TARGETS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_SECONDS ?= 60
+# These replay a script in a whole daemon, so short inputs find more in the same time.
+FUZZ_FLAGS_frames := -len_control=0 -max_len=200
+FUZZ_FLAGS_vw := $(FUZZ_FLAGS_frames)
 SANITIZE_fuzz := $(SANITIZE_asan) -fsanitize=fuzzer-no-link
 .PHONY: fuzz
 
@@ -20,7 +23,7 @@ $(B)/fuzz_%: $(B)/obj/tests/fuzz/fuzz_%.o $(INTERNAL)
 
 run-fuzz-%: $(B)/fuzz_%
 	@mkdir -p $(B)/corpus/$*
-	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -len_control=10 -artifact_prefix=$(B)/$*- \
+	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 $(FUZZ_FLAGS_$*) -artifact_prefix=$(B)/$*- \
 	    $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) $(B)/corpus/$* $(wildcard tests/fuzz/seeds/$*) \
 	    >$(B)/$*.log 2>&1 || { tail -n 80 $(B)/$*.log; exit 1; }
 	@echo "$*: $$(grep DONE $(B)/$*.log)"
