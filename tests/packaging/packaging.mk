@@ -20,7 +20,7 @@ systemd-test-deps:
 # The container has no network, so it brings the libraries that the packages depend on.
 systemd-tree: systemd-test-deps
 	@tests/support/container tree $(TREES)/debian-systemd systemd systemd-sysv systemd-container dbus procps \
-	    libevent-core-2.1-7 libevent-extra-2.1-7 libevent-openssl-2.1-7 libinih1 libjansson4 libprotobuf-c1 \
+	    libevent-core-2.1-7 libevent-extra-2.1-7 libinih1 libjansson4 libprotobuf-c1 \
 	    libsqlite3-0 libssl3
 
 # In two steps, because two runs of apt cannot overlap.
@@ -43,3 +43,6 @@ lint-baselines: $(SHARED)
 	@$(BASELINES) check $(SHARED)
 baselines: $(SHARED)
 	$(BASELINES) record $(SHARED)
+ifneq ($(origin FILES),command line)
+lint: lint-baselines
+endif
