@@ -133,7 +133,7 @@ static coord_status reduce_relayed(struct node *node, const char *in, char *out,
 enum local_algorithm local_choose(const struct node *node, size_t bytes, bool widens)
 {
     size_t others = node->size - 1;
-    if (others == 1)
+    if (others <= 1)
         return bytes <= PAIR_WHOLE_UP_TO ? LOCAL_WHOLE : LOCAL_RELAY;
     if (bytes <= MIN(WHOLE_UP_TO / others, node->box_size))
         return LOCAL_WHOLE;
@@ -233,8 +233,8 @@ static coord_status scatter_window(struct node *node, const char *in, const size
 coord_status local_reduce_scatter(struct node *node, const char *in, char *out, const size_t *cuts)
 {
     size_t unit = node->operation->reduction.unit, largest = largest_block(cuts, node->size), at = 0;
-    size_t width = MIN(largest, node->box_size / MAX(node->size - 1, 1) / unit * unit);
-    bool relayed = choose(node, cuts[node->size]) == LOCAL_RELAY || (width == 0 && largest > 0);
+    size_t width = MIN(largest, node->box_size / node->size / unit * unit);
+    bool relayed = (width == 0 && largest > 0) || choose(node, cuts[node->size]) == LOCAL_RELAY;
     if (relayed)
         width = node->box_size / unit * unit;
     coord_status status;

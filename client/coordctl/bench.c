@@ -132,9 +132,9 @@ const struct command bench_command = {
                    "MB/S is the buffer over the time. BUS MB/S is that times 2(N-1)/N: with one\n"
                    "rank on each host, compare it with the speed of a link. ROUTE is rank 0's\n"
                    "transport and algorithm.\n",
-    .options = {[OPTION_SIZE] = {"size", "N", "the number of workers (default: COORD_SIZE, or the job's)"},
-                [OPTION_FROM] = {"from", "BYTES", "the smallest buffer (default: 16)"},
-                [OPTION_TO] = {"to", "BYTES", "the largest buffer (default: 67108864)"}},
+    .options = {[OPTION_SIZE] = {"size", "N", "the number of workers (default: COORD_SIZE, or the job's)", 0},
+                [OPTION_FROM] = {"from", "BYTES", "the smallest buffer (default: 16)", 0},
+                [OPTION_TO] = {"to", "BYTES", "the largest buffer (default: 67108864)", 0}},
     .max_operands = 1,
     .run = run_bench,
 };

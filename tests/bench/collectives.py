@@ -172,7 +172,7 @@ def main() -> None:
     parser.add_argument("--transports", nargs="+", choices=["shm", "tcp"], default=["shm", "tcp"])
     parser.add_argument("--sizes", nargs="+", type=parse_size, help="bytes, as in 8 16K 4M")
     parser.add_argument("--mpis", nargs="+", choices=MPIS, default=list(MPIS), help="Gloo runs beside openmpi4")
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     parts = options.parts or PARTS
     with tempfile.TemporaryDirectory(prefix="coord-", dir="/tmp") as directory:

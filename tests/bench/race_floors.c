@@ -23,7 +23,7 @@ static struct {
 } * lines;
 static int to_next, from_previous;
 static bool crowded;
-static char *spare;
+static float *spare;
 
 static void share_lines(coord_group *group)
 {
