@@ -16,7 +16,8 @@ enum {
 
 static coord_status write_record(const struct dialect *dialect, const void *data, size_t length)
 {
-    if ((length && !fwrite_unlocked(data, length, 1, stdout)) || fputs_unlocked(dialect->format->terminator, stdout) < 0)
+    if ((length && !fwrite_unlocked(data, length, 1, stdout)) ||
+        fputs_unlocked(dialect->format->terminator, stdout) < 0)
         return fail(COORD_ERR_SYSTEM, "cannot write the records: %m");
     return COORD_OK;
 }
@@ -54,6 +55,19 @@ static coord_status write_share(const struct invocation *invocation, const struc
     return !status && fflush(stdout) ? fail(COORD_ERR_SYSTEM, "cannot write the records: %m") : status;
 }
 
+/* A pipeline ends with the status of its last command, so the job would otherwise succeed with records missing. */
+static void cancel_job(struct invocation *invocation, Wire__JobRef *job, uint64_t rank)
+{
+    char cause[LIMIT_MESSAGE] = "", reason[LIMIT_MESSAGE] = "";
+    text_append(cause, sizeof cause, "%s", coord_last_error());
+    text_append(reason, sizeof reason, "rank %u cannot read its input: %s", (unsigned)rank, cause);
+    Wire__Cancel cancel = WIRE__CANCEL__INIT;
+    cancel.job = job;
+    cancel.reason = reason;
+    ctl_call_any(invocation, &(Wire__Request)CTL_REQUEST(CANCEL, cancel, &cancel), NULL);
+    error_set("%s", cause);
+}
+
 static coord_status run_cat(struct invocation *invocation)
 {
     Wire__JobRef job = WIRE__JOB_REF__INIT;
@@ -78,6 +92,9 @@ static coord_status run_cat(struct invocation *invocation)
         status = catalog_cover(&catalog, &enquiry, share);
     if (!status)
         status = write_share(invocation, &catalog, share, rank);
+    bool is_worker = !invocation->operands[0] && !invocation->values[OPTION_RANK];
+    if (is_worker && invocation->session && status && !ferror(stdout))
+        cancel_job(invocation, &job, rank);
     free(share.at);
     catalog_clear(&catalog);
     return status;
@@ -91,7 +108,9 @@ const struct command cat_command = {
                    "rows end in a newline, paragraphs in a blank line, and binary records in\n"
                    "nothing. Under coordctl run, the job and the rank need not be given:\n"
                    "\n"
-                   "  coordctl run -n 8 --input data/ -- sh -c 'coordctl cat | my-program'\n",
+                   "  coordctl run -n 8 --input data/ -- sh -c 'coordctl cat | my-program'\n\n"
+                   "There, input that cannot be read also cancels the job, since the pipeline's\n"
+                   "exit status would hide the failure.\n",
     .options = {[OPTION_RANK] = {"rank", "N", "whose records (default: COORD_RANK)"},
                 [OPTION_SPLIT] = {"split", "N", "only this one of the rank's splits, from 0"},
                 [OPTION_HEADER] = {"header", NULL, "write the input's header first"}},

@@ -234,7 +234,8 @@ static bool find_range(coord_reader *reader, size_t index, struct range *range)
         else if (reader->first_task + mark->tasks == reader->end_task)
             return false;
         else
-            mark->ranges = (struct ranges){&reader->share->catalog, spans_in(reader, reader->first_task + mark->tasks++), 0};
+            mark->ranges =
+                (struct ranges){&reader->share->catalog, spans_in(reader, reader->first_task + mark->tasks++), 0};
     }
     return true;
 }

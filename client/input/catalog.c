@@ -74,8 +74,8 @@ coord_status catalog_open(struct catalog *catalog, struct enquiry *enquiry)
     if (status)
         return status;
     const Wire__InputSummary *summary = reply->input->summary;
-    status = summary && summary->spec && summary->spec->tasks ? dialect_parse(summary->spec, &catalog->dialect)
-                                                              : nonsense();
+    status =
+        summary && summary->spec && summary->spec->tasks ? dialect_parse(summary->spec, &catalog->dialect) : nonsense();
     if (status) {
         frame_free(reply);
         return status;

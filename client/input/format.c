@@ -55,7 +55,8 @@ coord_status dialect_parse(const Wire__InputSpec *spec, struct dialect *dialect)
     if (strlen(spec->delimiter) > 1 || strchr("\"\r\n", dialect->delimiter))
         return fail(COORD_ERR_ARGUMENT, "--delimiter must be one byte, and not a quote or a line end");
     if (dialect->record_size > dialect->max_record)
-        return fail(COORD_ERR_ARGUMENT, "--format %s is past the limit of %" PRIu64 " bytes a record; raise --max-record",
-                    spec->format, dialect->max_record);
+        return fail(COORD_ERR_ARGUMENT,
+                    "--format %s is past the limit of %" PRIu64 " bytes a record; raise --max-record", spec->format,
+                    dialect->max_record);
     return COORD_OK;
 }

@@ -31,12 +31,14 @@ struct scan {
     void *context;
 };
 
-coord_status listing_check_spec(const Wire__InputSpec *spec)
+/* Opens no file, so that a bad option is refused before a long listing. */
+static coord_status check_spec(const Wire__InputSpec *spec, struct dialect *dialect)
 {
-    struct dialect dialect;
+    if (spec->tasks > LIMIT_TASKS)
+        return fail(COORD_ERR_LIMIT, "--tasks %u is past the limit of %d", spec->tasks, LIMIT_TASKS);
     if (spec->n_paths && spec->manifest.len)
         return fail(COORD_ERR_ARGUMENT, "give either --input or --manifest, not both");
-    return dialect_parse(spec, &dialect);
+    return dialect_parse(spec, dialect);
 }
 
 /* The first header becomes the job's, and later ones must agree with it. */
@@ -134,6 +136,8 @@ static coord_status examine_files(struct listing *listing, const struct pieces *
         }
     }
     records_close(&records);
+    if (scan->done < scan->total)
+        report(scan, scan->total - scan->done);
     return status;
 }
 
@@ -214,9 +218,7 @@ coord_status listing_make(const Wire__InputSpec *spec, listing_progress *progres
 {
     struct scan scan = {.progress = progress, .context = context};
     struct listing *made = calloc(1, sizeof *made);
-    coord_status status = made ? listing_check_spec(spec) : fail_memory();
-    if (!status)
-        status = dialect_parse(spec, &made->dialect);
+    coord_status status = made ? check_spec(spec, &made->dialect) : fail_memory();
     if (!status)
         status = spec->manifest.len ? list_manifest(made, spec) : list_paths(made, spec, &scan);
     if (!status)

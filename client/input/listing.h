@@ -8,12 +8,8 @@
 
 struct listing;
 
-/* Checks the format's text and that --delimiter, --header and --skip-lines suit it; opens no file. Fields that are
- * empty or 0 have their defaults: lines, a comma, records of 256 MiB. Fails with COORD_ERR_ARGUMENT. */
-coord_status listing_check_spec(const Wire__InputSpec *spec);
-
-/* Told now and then how far the scan of csv files has come, in bytes; last with `done` equal to `total`. Small input
- * needs no scan. */
+/* Told now and then how far the scan of csv files has come, in bytes; last, also after a failure, with `done` equal
+ * to `total`. Small input needs no scan. */
 typedef void listing_progress(void *context, uint64_t done, uint64_t total);
 
 /* Finds and examines the files, or reads the manifest. `progress` may be NULL. */

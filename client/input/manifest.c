@@ -144,23 +144,48 @@ static coord_status read_lines(struct manifest *manifest, const struct dialect *
     return status == COORD_END ? COORD_OK : status;
 }
 
+/* The one host on whose own disk a whole file is, or else "". */
+static const char *owner_of(const struct piece *entry)
+{
+    return entry->only && !entry->continues && !strchr(entry->hosts, ',') ? entry->hosts : "";
+}
+
 /* One path on the own disks of different hosts names different files. */
 static int compare_files(const struct piece *a, const struct piece *b)
 {
     int order = strcmp(a->path, b->path);
-    return order ? order : strcmp(a->only && !a->continues ? a->hosts : "", b->only && !b->continues ? b->hosts : "");
+    return order ? order : strcmp(owner_of(a), owner_of(b));
 }
 
 static int compare_entries(const void *left, const void *right)
 {
     const struct piece *a = left, *b = right;
     int order = compare_files(a, b);
-    return order ? order : a->offset != b->offset ? (a->offset < b->offset ? -1 : 1) : a->position < b->position ? -1 : 1;
+    return order                       ? order
+           : a->offset != b->offset    ? (a->offset < b->offset ? -1 : 1)
+           : a->position < b->position ? -1
+                                       : 1;
 }
 
 static bool is_repeat(const struct piece *entry)
 {
     return entry->offset == entry[-1].offset && entry->length == entry[-1].length;
+}
+
+/* Two lines for the same bytes with other hosts may mean two copies or two files, unless each has its own owner. */
+static coord_status check_repeats(const struct manifest *manifest)
+{
+    for (size_t i = 1; i < manifest->entries.count; i++) {
+        const struct piece *b = &manifest->entries.at[i], *a = b - 1;
+        bool same_hosts = a->only == b->only && !strcmp(a->hosts ? a->hosts : "", b->hosts ? b->hosts : "");
+        bool unclear = *owner_of(b) ? !*owner_of(a) : is_repeat(b) && !same_hosts;
+        if (unclear && !strcmp(a->path, b->path))
+            return bad_line(manifest, b->position, COORD_ERR_INPUT,
+                            "line %" PRIu64 " has %s too, with other hosts; name all its hosts on one line or, for "
+                            "different files, one host on each after '" ONLY "'",
+                            a->position, b->path);
+    }
+    return COORD_OK;
 }
 
 /* Adds the file that `count` entries describe. One that cannot be cut has the hosts of its first block. */
@@ -204,6 +229,8 @@ coord_status manifest_read(const char *path, const struct dialect *dialect, stru
     size_t count = manifest.entries.count, files = 0;
     if (!status && count)
         qsort(manifest.entries.at, count, sizeof *entries, compare_entries);
+    if (!status)
+        status = check_repeats(&manifest);
     for (size_t first = 0, next = 0; !status && first < count; first = next) {
         while (next < count && !compare_files(&entries[first], &entries[next]))
             next++;

@@ -34,8 +34,8 @@ static coord_status malformed(const struct records *records, struct cut cut, uin
     if (!limit)
         return fail(COORD_ERR_INPUT, "%s, %s %" PRIu64 ": %s", file->path, unit, line, cut.fault);
     bool is_header = records->dialect->has_header && !records->header.data;
-    return fail(COORD_ERR_LIMIT, "%s, %s %" PRIu64 ": a %s is past the limit of %" PRIu64 " bytes; %s", file->path, unit,
-                line, is_header ? "header" : "record", limit,
+    return fail(COORD_ERR_LIMIT, "%s, %s %" PRIu64 ": a %s is past the limit of %" PRIu64 " bytes; %s", file->path,
+                unit, line, is_header ? "header" : "record", limit,
                 cut.fault   ? cut.fault
                 : is_header ? "check --format"
                             : "check --format, or raise --max-record");

@@ -25,7 +25,8 @@ enum packing {
 
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
-/* Binary records can start with any bytes, so in a binary format a signature counts only together with its suffix. */
+/* Binary records can start with any bytes, so in a binary format a signature counts only together with its suffix.
+ * Where there is no magic, the suffix counts unless the bytes are text. */
 static const struct signature {
     const char *magic;
     size_t length, offset;
@@ -37,12 +38,21 @@ static const struct signature {
     {MAGIC("\x28\xb5\x2f\xfd"), 0, ".zst", ZSTD, "zstd", NULL},
     {MAGIC("\x50\x2a\x4d\x18"), 0, ".zst", ZSTD, "zstd", NULL}, /* pzstd starts with a skippable frame */
     {MAGIC("1AY&SY"), 4, ".bz2", FOREIGN, "compressed with bzip2", "bunzip2"},
+    {MAGIC("\x17rE8P\x90"), 4, ".bz2", FOREIGN, "compressed with bzip2", "bunzip2"}, /* of no bytes */
+    {MAGIC("LZIP\x01"), 0, ".lz", FOREIGN, "compressed with lzip", "lzip -d"},
     {MAGIC("\xfd\x37zXZ\0"), 0, ".xz", FOREIGN, "compressed with xz", "unxz"},
     {MAGIC("\x5d\0\0"), 0, ".lzma", FOREIGN, "compressed with lzma", "unlzma"},
     {MAGIC("\x04\x22\x4d\x18"), 0, ".lz4", FOREIGN, "compressed with lz4", "unlz4"},
     {MAGIC("\x89LZO\0"), 0, ".lzo", FOREIGN, "compressed with lzop", "lzop -d"},
     {MAGIC("\x1f\x9d"), 0, ".Z", FOREIGN, "compressed with compress", "uncompress"},
     {MAGIC("\xff\x06\0\0sNaPpY"), 0, ".sz", FOREIGN, "compressed with snappy", "snzip -d"},
+    {MAGIC(""), 0, ".snappy", FOREIGN, "compressed with Hadoop's snappy", "hadoop fs -text"},
+    {MAGIC(""), 0, ".deflate", FOREIGN, "compressed with Hadoop's deflate", "hadoop fs -text"},
+    {MAGIC(""), 0, ".lz4", FOREIGN, "compressed with Hadoop's lz4", "hadoop fs -text"},
+    {MAGIC(""), 0, ".br", FOREIGN, "compressed with brotli", "brotli -d"},
+    {MAGIC("Rar!\x1a\x07"), 0, NULL, FOREIGN, "a rar archive", "unrar x"},
+    {MAGIC("\xd0\xcf\x11\xe0\xa1\xb1"), 0, NULL, FOREIGN, "a spreadsheet", "its program's export to csv"},
+    {MAGIC("Obj\x01"), 0, NULL, FOREIGN, "an Avro file", "a tool that writes csv"},
     {MAGIC("7z\xbc\xaf\x27\x1c"), 0, NULL, FOREIGN, "a 7z archive", "7z x"},
     {MAGIC("PK\x03\x04"), 0, NULL, FOREIGN, "a zip archive or a spreadsheet", "unzip, or export it as csv"},
     {MAGIC("ustar\0"), 257, NULL, FOREIGN, "a tar archive", "tar -xf"},
@@ -77,11 +87,21 @@ bool source_looks_compressed(const char *path)
     return false;
 }
 
+static bool is_text(const char *head, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if ((unsigned char)head[i] < ' ' && (head[i] < '\t' || head[i] > '\r'))
+            return false;
+    return true;
+}
+
 /* A file that is cut off inside its signature is recognised by its name. */
 static const struct signature *recognise(const char *path, bool text, const char *head, size_t size)
 {
     for (const struct signature *kind = signatures; kind->magic; kind++) {
         bool named = has_suffix(path, kind->suffix);
+        if (!kind->length && (!named || is_text(head, size)))
+            continue;
         if (size >= kind->offset + kind->length
                 ? (text || named) && !memcmp(head + kind->offset, kind->magic, kind->length)
                 : named && kind->packing != FOREIGN && !memcmp(head, kind->magic, size))
@@ -200,6 +220,9 @@ static coord_status read_head(struct source *source, const struct signature *kin
     }
     if (kind && (!decoder || (kind->packing == ZSTD ? !decoder->zstd : inflateInit2(&decoder->gzip, GZIP_WINDOW))))
         return fail_memory();
+    if (decoder && decoder->zstd) /* large public dumps are made with zstd --long=31, which is past the default */
+        ZSTD_DCtx_setParameter(decoder->zstd, ZSTD_d_windowLogMax,
+                               ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
     return source_read(source, head, size, got);
 }
 

@@ -14,7 +14,8 @@
 #include <syslog.h>
 
 enum {
-    PAGE_SPLITS = 2048 /* under 6 MiB even with eleven of the longest host names each */
+    QUOTED = 512,       /* as much of a path as a message shows */
+    PAGE_SPLITS = 2048, /* under 6 MiB even with eleven of the longest host names each */
 };
 
 struct plan {
@@ -66,35 +67,57 @@ uint32_t input_check_spec(const Wire__InputSpec *spec, uint32_t size, char *why,
     return CODE_LIMIT;
 }
 
-static bool same_bytes(ProtobufCBinaryData a, ProtobufCBinaryData b)
+static ProtobufCBinaryData bytes_of(const char *text)
 {
-    return a.len == b.len && (!a.len || !memcmp(a.data, b.data, a.len));
+    return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
 }
 
-static const char *differing_option(const Wire__InputSpec *a, const Wire__InputSpec *b)
+/* Each tells whether an option is the same on both sides, and if not writes both values to `why`. */
+static bool same_bytes(const char *option, ProtobufCBinaryData job, ProtobufCBinaryData worker, char *why, size_t size)
 {
-    if (!a || !b)
-        return a == b ? NULL : "--input";
-    bool same_paths = a->n_paths == b->n_paths;
-    for (size_t i = 0; same_paths && i < a->n_paths; i++)
-        same_paths = same_bytes(a->paths[i], b->paths[i]);
-    return !same_paths                               ? "--input"
-           : !same_bytes(a->manifest, b->manifest)   ? "--manifest"
-           : strcmp(a->format, b->format) != 0       ? "--format"
-           : strcmp(a->delimiter, b->delimiter) != 0 ? "--delimiter"
-           : a->header != b->header                  ? "--header"
-           : a->skip_lines != b->skip_lines          ? "--skip-lines"
-           : tasks_of(a) != tasks_of(b)              ? "--tasks"
-           : a->max_record != b->max_record          ? "--max-record"
-                                                     : NULL;
+    if (job.len == worker.len && (!job.len || !memcmp(job.data, worker.data, job.len)))
+        return true;
+    char ours[QUOTED], theirs[QUOTED];
+    snprintf(why, size, "this worker's %s differs from the job's: '%s', not '%s'", option,
+             text_printable(theirs, sizeof theirs, worker.len ? (char *)worker.data : "", worker.len),
+             text_printable(ours, sizeof ours, job.len ? (char *)job.data : "", job.len));
+    return false;
 }
 
-bool input_same_spec(const Wire__InputSpec *job, const Wire__InputSpec *worker, char *why, size_t why_size)
+static bool same_number(const char *option, uint64_t job, uint64_t worker, char *why, size_t size)
 {
-    const char *option = differing_option(job, worker);
-    if (option)
-        snprintf(why, why_size, "this worker's %s differs from the job's", option);
-    return !option;
+    if (job != worker)
+        snprintf(why, size, "this worker's %s differs from the job's: %" PRIu64 ", not %" PRIu64, option, worker, job);
+    return job == worker;
+}
+
+static ProtobufCBinaryData path_of(const Wire__InputSpec *spec, size_t index)
+{
+    return index < spec->n_paths ? spec->paths[index] : bytes_of("");
+}
+
+static ProtobufCBinaryData delimiter_of(const Wire__InputSpec *spec)
+{
+    return bytes_of(spec->delimiter[0] ? spec->delimiter : ",");
+}
+
+bool input_same_spec(const Wire__InputSpec *job, const Wire__InputSpec *worker, char *why, size_t size)
+{
+    if (!job) {
+        snprintf(why, size, "this worker has --input or --manifest, but the job has no input");
+        return false;
+    }
+    for (size_t i = 0; i < job->n_paths || i < worker->n_paths; i++)
+        if (!same_bytes("--input", path_of(job, i), path_of(worker, i), why, size))
+            return false;
+    return same_bytes("--manifest", job->manifest, worker->manifest, why, size) &&
+           same_bytes("--format", bytes_of(job->format), bytes_of(worker->format), why, size) &&
+           same_bytes("--delimiter", delimiter_of(job), delimiter_of(worker), why, size) &&
+           same_bytes("--header", bytes_of(job->header ? "on" : "off"), bytes_of(worker->header ? "on" : "off"), why,
+                      size) &&
+           same_number("--skip-lines", job->skip_lines, worker->skip_lines, why, size) &&
+           same_number("--tasks", tasks_of(job), tasks_of(worker), why, size) &&
+           same_number("--max-record", job->max_record, worker->max_record, why, size);
 }
 
 /* ---- Plans ---- */
@@ -388,7 +411,7 @@ static void send_pieces(const struct errand *errand, const Wire__Spans *ask)
         Wire__Piece *piece = &pieces[reply.n_pieces];
         reply.pieces[reply.n_pieces++] = piece;
         wire__piece__init(piece);
-        piece->path = (ProtobufCBinaryData){strlen(at.piece->path), (uint8_t *)at.piece->path};
+        piece->path = bytes_of(at.piece->path);
         piece->size = at.piece->size;
         piece->modified_ns = at.piece->modified_ns;
         piece->offset = at.piece->offset;
