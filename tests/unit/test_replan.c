@@ -1,0 +1,235 @@
+/* Each record once a pass, however often the splits change. The real listing, core, schedules and walks run in one
+ * process; the crew shrinks and grows at random moments, with its splits in different passes. */
+#include "client/input/walk.h"
+#include "daemon/core/core.h"
+#include "proto/frame.h"
+#include "proto/limits.h"
+#include "tests/support/check_main.h"
+#include "tests/support/serial.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    SEEDS = 40,
+    FILES = 5,
+    LONGEST = 120,
+    PASSES = 4,
+    MOST_SPLITS = 15,
+};
+
+static char *const formats[] = {"lines", "csv", "paragraphs", "fixed:3", "whole"};
+
+struct file {
+    char path[64], data[LONGEST];
+    struct serial serial;
+    int reads[PASSES][LONGEST]; /* by offset */
+};
+
+struct world {
+    uint64_t seed, random;
+    char directory[32], manifest[64];
+    struct file files[FILES];
+    Wire__InputSpec spec;
+    struct core *core;
+    struct core_client *client;
+    Wire__Reply *reply;
+    struct enquiry enquiry;
+    Wire__Schedule *schedule;
+    struct cursor cursors[MOST_SPLITS];
+};
+
+#define require(world, condition) \
+    do { \
+        if (!(condition)) \
+            ck_abort_msg("seed %d: not %s; %s", (int)(world)->seed, #condition, coord_last_error()); \
+    } while (0)
+
+static bool load_nothing(void *context, uint64_t job, uint32_t kind, core_visitor *visit, void *argument)
+{
+    (void)context, (void)job, (void)kind, (void)visit, (void)argument;
+    return true;
+}
+
+static void keep_reply(void *context, const Wire__Reply *reply)
+{
+    ((struct world *)context)->reply = frame_copy(reply);
+}
+
+static coord_status call_core(void *context, const Wire__Request *request, Wire__Reply **reply)
+{
+    struct world *world = context;
+    Wire__Request numbered = *request;
+    numbered.id = 1;
+    core_request(world->core, world->client, &numbered, 0);
+    *reply = world->reply;
+    if ((*reply)->error)
+        ck_abort_msg("seed %d: %s", (int)world->seed, (*reply)->error->message);
+    return COORD_OK;
+}
+
+static void connect_core(struct world *world)
+{
+    world->core = core_new(&(struct core_settings){.network = ""}, &(struct core_io){.load = load_nothing}, 0);
+    world->client = core_connect(world->core, CORE_NATIVE, keep_reply, world);
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.version = PROTOCOL_VERSION;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_HELLO;
+    request.hello = &hello;
+    Wire__Reply *reply;
+    require(world, !call_core(world, &request, &reply));
+    frame_free(reply);
+    world->enquiry = (struct enquiry){call_core, world, WIRE__INPUT_REQUEST__INIT};
+    world->enquiry.subject.dry_spec = &world->spec;
+}
+
+/* The manifest gives each file as two blocks on different hosts. A text file may be compressed without saying so in
+ * its name, and then the planner cuts it. */
+static void write_files(struct world *world)
+{
+    struct dialect dialect;
+    require(world, !dialect_parse(&world->spec, &dialect));
+    FILE *manifest = fopen(world->manifest, "w");
+    for (struct file *file = world->files; file < world->files + FILES; file++) {
+        enum packer packer = serial_random(&world->random, 2) ? PACK_NONE : 1 + serial_random(&world->random, 2);
+        bool named = !dialect.format->text || serial_random(&world->random, 2);
+        snprintf(file->path, sizeof file->path, "%s/%d%s", world->directory, (int)(file - world->files),
+                 (const char *[]){"", ".gz", ".zst"}[named ? packer : PACK_NONE]);
+        size_t size = serial_invent(&dialect, &world->random, file->data, LONGEST);
+        file->serial = serial_read(&dialect, file->data, size);
+        int fd = open(file->path, O_WRONLY | O_CREAT, 0600);
+        size_t stored = serial_write(fd, packer, file->data, size, size / 2);
+        close(fd);
+        size_t seam = serial_random(&world->random, stored + 1);
+        fprintf(manifest, "%s 0+%zu a\n", file->path, seam ? seam : stored);
+        if (seam)
+            fprintf(manifest, "%s %zu+%zu b,c\n", file->path, seam, stored - seam);
+    }
+    fclose(manifest);
+}
+
+static void send_list(struct world *world)
+{
+    static char *hosts[] = {"a", "b", "d"};
+    ProtobufCBinaryData path = {strlen(world->directory), (uint8_t *)world->directory};
+    Wire__InputSpec spec = world->spec;
+    if (world->seed % 2) {
+        spec.manifest = (ProtobufCBinaryData){strlen(world->manifest), (uint8_t *)world->manifest};
+    } else {
+        spec.paths = &path;
+        spec.n_paths = 1;
+    }
+    world->spec.hosts = hosts;
+    world->spec.n_hosts = 3;
+    struct listing *listing;
+    require(world, !listing_make(&spec, NULL, NULL, &listing));
+    require(world, !listing_send(listing, 0, call_core, world));
+    listing_free(listing);
+}
+
+static coord_status ask_planner(void *context, struct spans unread, struct spans *plan)
+{
+    Wire__PlanRequest ask = WIRE__PLAN_REQUEST__INIT;
+    ask.rank = -1;
+    ask.unread = (uint64_t *)unread.at;
+    ask.n_unread = unread.count * SPAN_NUMBERS;
+    return enquire_plan(context, ask, plan);
+}
+
+static void regroup(struct world *world)
+{
+    char cursors[MOST_SPLITS * CURSOR_SIZE];
+    for (size_t split = 0; split < MOST_SPLITS; split++)
+        cursor_save(world->cursors[split], cursors, split);
+    memset(world->cursors, 0, sizeof world->cursors);
+    uint32_t size = world->enquiry.subject.dry_size = 1 + serial_random(&world->random, 5);
+    world->spec.tasks = 1 + serial_random(&world->random, 3);
+    ProtobufCBinaryData packed;
+    require(world,
+            !schedule_next(world->schedule, cursors, size * world->spec.tasks, ask_planner, &world->enquiry, &packed));
+    frame_free(world->schedule);
+    require(world, !schedule_unpack(packed, &world->schedule));
+    free(packed.data);
+}
+
+/* Reads on from a split's cursor, as a newcomer that knows no file yet would. Returns whether any is left to do. */
+static bool advance(struct world *world, uint32_t split, uint64_t steps)
+{
+    struct cursor *cursor = &world->cursors[split];
+    struct catalog catalog = {0};
+    require(world, !catalog_open(&catalog, &world->enquiry));
+    uint64_t pass;
+    while ((pass = world->schedule->first_pass + cursor->pass) < PASSES && steps) {
+        struct spans spans = spans_of(schedule_spans(world->schedule, cursor->pass), split, 1);
+        require(world, !catalog_cover(&catalog, &world->enquiry, spans));
+        struct walk walk = {0};
+        walk_start(&walk, &catalog, spans, cursor);
+        struct record record;
+        coord_status status = COORD_OK;
+        while (steps && (steps--, !(status = walk_next(&walk, &record)))) {
+            struct file *file = &world->files[strrchr(walk.range.piece->path, '/')[1] - '0'];
+            require(world, !memcmp(record.data, file->data + record.offset, record.length));
+            file->reads[pass][record.offset]++;
+        }
+        require(world, !status || status == COORD_END);
+        walk_stop(&walk);
+        if (status && steps)
+            *cursor = (struct cursor){.pass = cursor->pass + 1};
+    }
+    catalog_clear(&catalog);
+    return pass < PASSES;
+}
+
+static void check_and_clear(struct world *world)
+{
+    for (struct file *file = world->files; file < world->files + FILES; file++) {
+        for (size_t pass = 0; pass < PASSES; pass++) {
+            for (size_t i = 0; i < file->serial.count; i++)
+                file->reads[pass][file->serial.records[i].offset]--;
+            for (size_t offset = 0; offset < LONGEST; offset++)
+                require(world, file->reads[pass][offset] == 0);
+        }
+        free(file->serial.records);
+        unlink(file->path);
+    }
+    unlink(world->manifest);
+    rmdir(world->directory);
+    frame_free(world->schedule);
+    core_free(world->core);
+}
+
+START_TEST(each_record_is_read_once_a_pass)
+{
+    size_t generations = 0;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        struct world world = {seed, seed, "/tmp/coord-replan-XXXXXX", .spec = WIRE__INPUT_SPEC__INIT};
+        world.spec.format = formats[_i];
+        world.spec.skip_lines = _i < 3 && seed % 3 == 0;
+        require(&world, mkdtemp(world.directory));
+        snprintf(world.manifest, sizeof world.manifest, "%s/_manifest", world.directory);
+        write_files(&world);
+        connect_core(&world);
+        send_list(&world);
+        for (bool more = true; more; generations++) {
+            regroup(&world);
+            more = false;
+            for (uint32_t split = 0; split < world.schedule->splits; split++)
+                more |= advance(&world, split, serial_random(&world.random, 5 + seed % 30));
+        }
+        check_and_clear(&world);
+    }
+    ck_assert_uint_gt(generations, 5 * SEEDS);
+}
+
+Suite *suite(void)
+{
+    TCase *cases = tcase_create("replan");
+    tcase_add_loop_test(cases, each_record_is_read_once_a_pass, 0, sizeof formats / sizeof *formats);
+    Suite *all = suite_create("replan");
+    suite_add_tcase(all, cases);
+    return all;
+}
