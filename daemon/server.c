@@ -14,6 +14,7 @@
 #include "proto/tls.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,7 @@ enum {
     REBUILD_MS = 250,  /* the rest after a failure to store, so that a full disk causes no spinning */
     CATCH_UP_MS = 500, /* for a rebuilt core to answer those who waited, before it acts on deadlines */
     PROBE_MS = 1000,   /* between tries of a disk that has failed */
+    TRIM_MS = 1000,    /* after connections have closed, so that a whole job's are dealt with at once */
     LONGEST_SLEEP_MS = 3600000,
 };
 
@@ -42,7 +44,7 @@ struct server {
     struct event *alarm, *signals[sizeof SIGNALS / sizeof *SIGNALS];
     core_time deadline;   /* the core's next */
     core_time rest_until; /* before then the core is neither rebuilt nor told the time; 0 once that is over */
-    core_time next_watchdog, next_probe;
+    core_time next_watchdog, next_probe, next_trim;
     struct log_limit complaints;
     int64_t watchdog_ms;
     bool stopping;
@@ -135,6 +137,11 @@ static bool settle(struct server *server)
         probe_store(server);
         if (!net_flush(&server->net))
             break;
+        server->next_trim = MIN(server->next_trim, daemon_now() + TRIM_MS);
+    }
+    if (daemon_now() >= server->next_trim) {
+        server->next_trim = CORE_NEVER;
+        malloc_trim(0); /* free() returns nothing to the system that lies below a block still in use */
     }
     return true;
 }
@@ -146,7 +153,7 @@ static void set_alarm(struct server *server)
         notify(server, "WATCHDOG=1");
         server->next_watchdog = now + server->watchdog_ms / 3;
     }
-    core_time next = server->rest_until ? server->rest_until : server->deadline;
+    core_time next = MIN(server->rest_until ? server->rest_until : server->deadline, server->next_trim);
     if (server->watchdog_ms)
         next = MIN(next, server->next_watchdog);
     if (server->net.cannot_store && server->net.core)
@@ -355,7 +362,7 @@ static void stop(struct server *server)
 
 bool server_run(const struct flags *flags)
 {
-    struct server server = {.flags = flags, .status = WIRE__DAEMON_STATUS__INIT};
+    struct server server = {.flags = flags, .status = WIRE__DAEMON_STATUS__INIT, .next_trim = CORE_NEVER};
     server.net.config = &server.config;
     bool healthy = start(&server);
     while (healthy && (healthy = settle(&server)) && !server.stopping) {

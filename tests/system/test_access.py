@@ -52,6 +52,15 @@ def test_only_the_key_opens_tcp_and_it_is_never_shown(sandbox, keyed, key):
         assert file.read_text()[:12].lower() not in "".join(said).lower()
 
 
+def test_megabytes_pass_through_tls_in_both_directions(sandbox, keyed, key):
+    data = sandbox.directory / "data" / ("d" * 200)
+    data.mkdir(parents=True)
+    for number in range(4000):
+        (data / f"{number:0200}").write_text("row\n")
+    worker = keyed.joining("wordy", "--input", data, size=1, key_file=key).joined()
+    assert worker.do("read").split()[0] == "4000"
+
+
 def test_a_client_with_a_key_does_not_trust_a_daemon_without(daemon, key):
     assert "key" in over_tcp(daemon, key, 1).stderr
     daemon.wait_log("the client has a key but the daemon has none")

@@ -36,6 +36,10 @@ def create(client, call=wire.Client.call, **spec):
     return call(client, create={"spec": {"size": 1, **spec}, "token": os.urandom(16)})
 
 
+def tokens(count):
+    return (b"%16d" % number for number in range(count))
+
+
 def serves_a_job(daemon):
     team = daemon.team(2)
     together(team, "leave")
@@ -54,6 +58,9 @@ def test_health_checks_and_half_frames_delay_nobody(sandbox):
             client = stack.enter_context(wire.Client(daemon.address))
             client.socket.sendall(struct.pack(">I", 16 * MIB) + bytes(8 * MIB))
         serves_a_job(daemon)
+        with wire.Client(daemon.socket) as client:  # what these jobs hold lies above all that is about to be freed
+            client.socket.sendall(b"".join(wire.frame(create={"spec": {"size": 1}, "token": t}) for t in tokens(200)))
+            client.ask(status={})
     assert "turned away" not in daemon.log
 
 
@@ -141,7 +148,7 @@ def test_sizes_and_names_have_limits(daemon):
 def test_ten_thousand_jobs_are_open_at_most_and_the_newest_ended_are_kept(sandbox):
     daemon = sandbox.daemon(max_ended_jobs=3)
     with wire.Client(daemon.socket) as client:
-        creates = (wire.frame(create={"spec": {"size": 1}, "token": b"%16d" % n}) for n in range(10000))
+        creates = (wire.frame(create={"spec": {"size": 1}, "token": token}) for token in tokens(10000))
         client.socket.sendall(b"".join(creates))
         error = create(client).error
         assert error.code == Code.LIMIT and "10000 open jobs (max_open_jobs)" in error.message

@@ -110,6 +110,14 @@ def test_a_full_disk_refuses_changes_and_loses_nothing(cramped):
     assert "disk is full" in reply.error.message
     daemon.wait_log("cannot store its state.*disk is full")
 
+    # The workers come back in the same turns as changes that fail.
+    for _ in range(3):
+        large = {
+            "size": 1,
+            "input": {"paths": [b"/" + b"x" * 2000] * 200, "format": "lines", "tasks": 1, "max_record": 9},
+        }
+        with wire.Client(daemon.socket) as client:
+            assert "disk is full" in client.call(create={"spec": large, "token": os.urandom(16)}).error.message
     cpu, start = daemon.process.cpu_seconds(), time.monotonic()
     assert [job["id"] for job in daemon.status()["jobs"]] == jobs
     together(team, "barrier")

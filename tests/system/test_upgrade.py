@@ -1,4 +1,4 @@
-"""Every release must take over the state that earlier ones left. states/ has one of each format, which never changes."""
+"""Every release must take over the state that earlier ones left. states/ keeps one of each format."""
 
 import contextlib
 import sqlite3
