@@ -143,7 +143,7 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
     char text[LIMIT_MESSAGE];
     uint32_t code = check_spec(client->protocol, spec, text);
     struct job *older = job_lookup(core, client->protocol, 0, spec->name);
-    if (!code && older && job_is_open(older)) {
+    if (!code && token.len && older && job_is_open(older)) {
         code = CODE_REFUSED;
         snprintf(text, sizeof text, "the name \"%s\" is in use by job %" PRIu64, spec->name, older->id);
     } else if (!code && core->open_count >= core->settings.max_open_jobs) {
@@ -163,7 +163,7 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
     record.size = spec->size;
     record.created_ms = core->now;
     record.token = token;
-    if (older) {
+    if (older && !job_is_open(older)) {
         const Wire__Cause *cause = older->record->cause;
         snprintf(text, sizeof text, "the last job of this name, job %" PRIu64 ", %s%s%s%s", older->id,
                  older->state == JOB_SUCCEEDED || older->state == JOB_FAILED ? "" : "ended as ",

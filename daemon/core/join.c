@@ -123,6 +123,16 @@ static void refuse(struct core *core, struct core_client *client, const Wire__Re
     frame_free(cause);
 }
 
+/* A rank that has left and joins the name again means the next job, though slower ranks have yet to leave this one. */
+static bool comes_after(const struct job *job, const Wire__Join *join)
+{
+    if (!job->count[MEMBER_LEFT] || job->record->protocol != CORE_NATIVE)
+        return false;
+    if (join->rank >= 0 && join->rank < (int)job->size)
+        return job->ranks[join->rank]->record->state == MEMBER_LEFT;
+    return !job->count[MEMBER_LOST];
+}
+
 /* The open job that a worker names, made if need be. Otherwise it answers the request. */
 static struct job *job_to_join(struct core *core, struct core_client *client, const Wire__Request *request)
 {
@@ -146,7 +156,7 @@ static struct job *job_to_join(struct core *core, struct core_client *client, co
             job_fail(core, job, CODE_LOST, "its workers went before it formed, and a different job took the name");
         frame_free(difference);
     }
-    if (job && job_is_open(job))
+    if (job && job_is_open(job) && !comes_after(job, join))
         return job;
     if (!*join->job->name) {
         core_refuse(client, request, CODE_ARGUMENT, "name the job to join: set COORD_JOB");

@@ -204,3 +204,18 @@ def test_the_largest_job_and_the_longest_name_are_taken(daemon):
     ]:
         assert reason in daemon.ctl("create", *words, status=None).stderr.replace(",", "")
     assert len(daemon.status()["jobs"]) == 1
+
+
+@pytest.mark.parametrize("ranked", [True, False])
+def test_a_rank_that_joins_a_name_again_before_its_peer_has_left_starts_the_next_job(daemon, ranked):
+    quick, slow = [daemon.joining("twice", size=2, **({"rank": rank} if ranked else {})) for rank in range(2)]
+    first = quick.joined().job
+    slow.joined()
+    quick.do("leave")
+    quick.send("join")
+    daemon.wait_job("twice", id=first + 1, joined=1)
+    daemon.restart()
+    slow.do("leave")
+    slow.send("join")
+    assert quick.joined().job == slow.joined().job == first + 1
+    daemon.wait_job(first, state="succeeded")
