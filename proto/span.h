@@ -16,7 +16,7 @@ enum {
     LIMIT_TASKS = 1024,     /* a thread each */
     LIMIT_SPLITS = 1 << 20, /* ranks times tasks: a plan stays within tens of MiB */
     PAGE_SPANS = 1 << 16,   /* about 1 MiB */
-    PAGE_BYTES = 256 << 10, /* of pieces: little enough that the daemon soon turns to other clients */
+    PAGE_BYTES = 1 << 20,   /* of pieces: few waits for the disk, and the daemon soon turns to other clients */
     PIECE_OVERHEAD = 48,    /* a piece's numbers and tags on the wire, roughly */
     SPAN_NUMBERS = 4,
 };

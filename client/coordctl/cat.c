@@ -111,9 +111,9 @@ const struct command cat_command = {
                    "  coordctl run -n 8 --input data/ -- sh -c 'coordctl cat | my-program'\n\n"
                    "There, input that cannot be read also cancels the job, since the pipeline's\n"
                    "exit status would hide the failure.\n",
-    .options = {[OPTION_RANK] = {"rank", "N", "whose records (default: COORD_RANK)"},
-                [OPTION_SPLIT] = {"split", "N", "only this one of the rank's splits, from 0"},
-                [OPTION_HEADER] = {"header", NULL, "write the input's header first"}},
+    .options = {[OPTION_RANK] = {"rank", "N", "whose records (default: COORD_RANK)", 0},
+                [OPTION_SPLIT] = {"split", "N", "only this one of the rank's splits, from 0", 0},
+                [OPTION_HEADER] = {"header", NULL, "write the input's header first", 0}},
     .max_operands = 1,
     .run = run_cat,
 };

@@ -8,7 +8,8 @@
 /* Adds each file under the paths once, with its size and time: in the order named, and by bytes within a directory. */
 coord_status find_files(const ProtobufCBinaryData *paths, size_t count, struct pieces *files);
 
-/* Adds the files and blocks of a manifest, in order of path and offset. */
+/* Fills an empty list with a manifest's files and blocks, in the order named. Clear it also after a failure.
+ */
 coord_status manifest_read(const char *path, const struct dialect *dialect, struct pieces *pieces);
 
 #endif

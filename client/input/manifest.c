@@ -8,7 +8,6 @@
 #include "proto/text.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,7 +20,9 @@ enum {
 
 struct manifest {
     const char *path;
-    struct pieces entries; /* while reading, `position` is the line, and `continues` marks a block */
+    /* Until a file is settled, `position` is the line, `size` the first line with that path, and `continues` marks a
+     * block. */
+    struct pieces entries;
 };
 
 #define bad_line(manifest, line, status, format, ...) \
@@ -107,13 +108,14 @@ static coord_status parse_line(struct manifest *manifest, char *text, uint64_t l
     const char *slash = strrchr(manifest->path, '/');
     bool relative = slash && fields[0][0] != '/' && !strstr(fields[0], "://");
     char path[LIMIT_PATH];
-    int directory = relative ? (int)(slash + 1 - manifest->path) : 0;
+    size_t directory = relative ? (size_t)(slash + 1 - manifest->path) : 0;
     while (relative && !strncmp(fields[0], "./", 2))
         fields[0] += 2;
-    if (snprintf(path, sizeof path, "%.*s%s", directory, manifest->path, fields[0]) >= LIMIT_PATH || !path[0])
+    if (directory + strlen(fields[0]) >= LIMIT_PATH)
         return bad_line(manifest, line, COORD_ERR_LIMIT, "the path is past the limit of %d bytes", LIMIT_PATH - 1);
     if (manifest->entries.count == LIMIT_PIECES)
         return bad_line(manifest, line, COORD_ERR_LIMIT, "it is past the limit of %d files and blocks", LIMIT_PIECES);
+    memcpy(mempcpy(path, manifest->path, directory), fields[0], strlen(fields[0]) + 1);
     entry.path = path;
     return pieces_add(&manifest->entries, entry);
 }
@@ -144,17 +146,36 @@ static coord_status read_lines(struct manifest *manifest, const struct dialect *
     return status == COORD_END ? COORD_OK : status;
 }
 
+/* Sorting by path would do, but takes several times as long for a million. */
+static coord_status match_paths(struct pieces *entries)
+{
+    size_t slots = 4 * entries->count + 1;
+    uint32_t *firsts = calloc(slots, sizeof *firsts); /* a hash table of indices, from 1 */
+    if (!firsts)
+        return fail_memory();
+    for (uint32_t i = 0; i < entries->count; i++) {
+        const char *path = entries->at[i].path;
+        size_t slot = text_hash(TEXT_HASH_START, path, strlen(path)) % slots;
+        while (firsts[slot] && strcmp(entries->at[firsts[slot] - 1].path, path) != 0)
+            slot = (slot + 1) % slots;
+        if (!firsts[slot])
+            firsts[slot] = i + 1;
+        entries->at[i].size = entries->at[firsts[slot] - 1].position;
+    }
+    free(firsts);
+    return COORD_OK;
+}
+
 /* The one host on whose own disk a whole file is, or else "". */
 static const char *owner_of(const struct piece *entry)
 {
-    return entry->only && !entry->continues && !strchr(entry->hosts, ',') ? entry->hosts : "";
+    return entry->only && entry->hosts && !entry->continues && !strchr(entry->hosts, ',') ? entry->hosts : "";
 }
 
 /* One path on the own disks of different hosts names different files. */
 static int compare_files(const struct piece *a, const struct piece *b)
 {
-    int order = strcmp(a->path, b->path);
-    return order ? order : strcmp(owner_of(a), owner_of(b));
+    return a->size != b->size ? (a->size < b->size ? -1 : 1) : strcmp(owner_of(a), owner_of(b));
 }
 
 static int compare_entries(const void *left, const void *right)
@@ -177,9 +198,10 @@ static coord_status check_repeats(const struct manifest *manifest)
 {
     for (size_t i = 1; i < manifest->entries.count; i++) {
         const struct piece *b = &manifest->entries.at[i], *a = b - 1;
+        if (a->size != b->size)
+            continue;
         bool same_hosts = a->only == b->only && !strcmp(a->hosts ? a->hosts : "", b->hosts ? b->hosts : "");
-        bool unclear = *owner_of(b) ? !*owner_of(a) : is_repeat(b) && !same_hosts;
-        if (unclear && !strcmp(a->path, b->path))
+        if (*owner_of(b) ? !*owner_of(a) : is_repeat(b) && !same_hosts)
             return bad_line(manifest, b->position, COORD_ERR_INPUT,
                             "line %" PRIu64 " has %s too, with other hosts; name all its hosts on one line or, for "
                             "different files, one host on each after '" ONLY "'",
@@ -188,9 +210,10 @@ static coord_status check_repeats(const struct manifest *manifest)
     return COORD_OK;
 }
 
-/* Adds the file that `count` entries describe. One that cannot be cut has the hosts of its first block. */
-static coord_status add_file(const struct manifest *manifest, const struct piece *entries, size_t count,
-                             const struct dialect *dialect, struct pieces *pieces)
+/* Turns the `count` entries of one file into its pieces, and gives those that are spare a length of 0. A file that
+ * cannot be cut has the hosts of its first block. */
+static coord_status settle_file(const struct manifest *manifest, struct piece *entries, size_t count,
+                                const struct dialect *dialect)
 {
     uint64_t size = 0;
     for (const struct piece *entry = entries; entry < entries + count; entry++) {
@@ -203,41 +226,49 @@ static coord_status add_file(const struct manifest *manifest, const struct piece
                             entry->offset, entry->path, size);
         size += entry->length;
     }
-    bool single = dialect->format->entry == ENTER_NEVER;
-    struct piece piece = entries[0];
-    piece.whole = single || source_looks_compressed(piece.path);
-    coord_status status = COORD_OK;
-    for (size_t i = 0; !status && i < (piece.whole ? 1 : count); i++) {
-        if (i && is_repeat(&entries[i]))
-            continue;
-        piece.size = size;
-        piece.offset = entries[i].offset;
-        piece.length = !piece.whole ? entries[i].length : size ? size : 1;
-        piece.continues = piece.offset;
-        piece.hosts = entries[i].hosts;
-        piece.only = entries[i].only;
-        status = piece.length ? pieces_add(pieces, piece) : COORD_OK;
+    bool whole = dialect->format->entry == ENTER_NEVER || source_looks_compressed(entries->path);
+    for (size_t i = count; i--;) {
+        if (i && (whole || is_repeat(&entries[i])))
+            entries[i].length = 0;
+        else if (whole)
+            entries[i].length = size ? size : 1;
+        entries[i].size = size;
+        entries[i].whole = whole;
+        entries[i].continues = entries[i].offset;
     }
-    return status;
+    return COORD_OK;
+}
+
+static void drop_spare(struct pieces *pieces)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < pieces->count; i++) {
+        if (pieces->at[i].length)
+            pieces->at[kept++] = pieces->at[i];
+        else
+            free(pieces->at[i].path);
+    }
+    pieces->count = kept;
 }
 
 coord_status manifest_read(const char *path, const struct dialect *dialect, struct pieces *pieces)
 {
     struct manifest manifest = {.path = path};
     coord_status status = read_lines(&manifest, dialect);
-    const struct piece *entries = manifest.entries.at;
+    struct piece *entries = manifest.entries.at;
     size_t count = manifest.entries.count, files = 0;
-    if (!status && count)
-        qsort(manifest.entries.at, count, sizeof *entries, compare_entries);
+    if (!status && !(status = match_paths(&manifest.entries)) && count)
+        qsort(entries, count, sizeof *entries, compare_entries);
     if (!status)
         status = check_repeats(&manifest);
     for (size_t first = 0, next = 0; !status && first < count; first = next) {
-        while (next < count && !compare_files(&entries[first], &entries[next]))
+        for (next++; next < count && !compare_files(&entries[first], &entries[next]);)
             next++;
         status = files++ == LIMIT_FILES
                      ? fail(COORD_ERR_LIMIT, "%s is past the limit of %d files; join small files", path, LIMIT_FILES)
-                     : add_file(&manifest, entries + first, next - first, dialect, pieces);
+                     : settle_file(&manifest, entries + first, next - first, dialect);
     }
-    pieces_clear(&manifest.entries);
+    *pieces = manifest.entries;
+    drop_spare(pieces);
     return status;
 }

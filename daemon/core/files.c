@@ -83,6 +83,7 @@ static void add_piece(struct files *files, const Wire__Piece *from)
             first++;
         count += first == count;
     }
+    files->positions[files->count] = files->bytes;
     files->pieces[files->count++] = (struct listed_piece){
         .position = files->bytes,
         .length = from->length,
@@ -114,6 +115,7 @@ uint32_t files_add(struct files *files, const Wire__FilePage *page, char *why, s
     if (files->count + page->n_pieces > files->capacity) {
         files->capacity = 2 * files->count + (uint32_t)page->n_pieces;
         files->pieces = must(reallocarray(files->pieces, files->capacity, sizeof *files->pieces));
+        files->positions = must(reallocarray(files->positions, files->capacity, sizeof *files->positions));
     }
     for (size_t i = 0; i < page->n_pieces; i++)
         add_piece(files, page->pieces[i]);
@@ -134,6 +136,7 @@ void files_clear(struct files *files)
     }
     free(files->host_names);
     free(files->pieces);
+    free(files->positions);
     free(files->header.data);
     *files = (struct files){0};
 }
@@ -141,12 +144,11 @@ void files_clear(struct files *files)
 uint32_t files_find(const struct files *files, uint64_t position)
 {
     uint32_t low = 0;
-    for (uint32_t high = files->count; high - low > 1;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (files->pieces[middle].position <= position)
-            low = middle;
-        else
-            high = middle;
+    for (uint32_t left = files->count; left > 1; left -= left / 2) {
+        uint32_t half = left / 2;
+        __builtin_prefetch(&files->positions[low + half / 2]);
+        __builtin_prefetch(&files->positions[low + half + half / 2]);
+        low += files->positions[low + half] <= position ? half : 0;
     }
     return low;
 }

@@ -17,6 +17,7 @@ struct listed_piece {
 
 struct files {
     struct listed_piece *pieces;
+    uint64_t *positions; /* theirs again, close together, so that a search stays in the cache */
     uint32_t count, capacity;
     uint64_t file_count, bytes, hosted_bytes;
     uint64_t digest;

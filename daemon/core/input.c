@@ -128,7 +128,7 @@ static void plan_clear(struct plan *plan)
         free(plan->crew.hosts[rank]);
     free(plan->crew.hosts);
     free(plan->spans.at);
-    *plan = (struct plan){0};
+    memset(plan, 0, sizeof *plan);
 }
 
 static void plan_begin(struct plan *plan, uint32_t size, const Wire__InputSpec *spec)

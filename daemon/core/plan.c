@@ -106,7 +106,7 @@ static void assign(struct planner *planner, struct slot *slot, struct item item)
         last->end = item.end;
         return;
     }
-    if (plan->count == planner->capacity) {
+    if (!plan->at || plan->count == planner->capacity) {
         planner->capacity = 2 * planner->capacity + planner->splits;
         plan->at = must(reallocarray(plan->at, planner->capacity, sizeof *plan->at));
     }
@@ -300,7 +300,7 @@ static void place_on_hosts(struct planner *planner, const struct items *items, b
                 flow_add_host(&flow, item->piece->hosts[i]);
     }
     run_flow(planner, &flow, only);
-    struct items *by_host = must(calloc(planner->hosts, sizeof *by_host));
+    struct items *by_host = must(calloc(planner->hosts + 1, sizeof *by_host));
     for (uint32_t i = 0; i < flow.items; i++)
         deal(&flow, i, items->at[i], by_host, rest);
     flow_free(&flow);

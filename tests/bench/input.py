@@ -1,5 +1,6 @@
 """The line reader against wc -l on the file given, and a million files planned while another client is served."""
 
+import os
 import re
 import statistics
 import sys
@@ -34,7 +35,7 @@ def race_wc(daemon: Daemon, path: Path, name: str) -> None:
         worker.do("rewind")
     print(
         f"{name}, {path.stat().st_size / 1e6:.0f} MB: {statistics.median(ours) * 1000:.0f} ms a pass, "
-        f"{statistics.median(a / b for a, b in zip(ours, theirs)):.2f} times wc -l; "
+        f"{statistics.median(a / b for a, b in zip(ours, theirs, strict=True)):.2f} times wc -l; "
         f"memory grew by {peak_mib(worker.pid) - before:.1f} MiB"
     )
 
@@ -46,7 +47,7 @@ def longest_wait(client: Client, command: Process) -> float:
         start = time.perf_counter()
         client.ask(status={})
         longest = max(longest, time.perf_counter() - start)
-        time.sleep(0.005)
+        time.sleep(0.02)
     assert not command.wait(), command.log
     return longest
 
@@ -57,6 +58,7 @@ def plan_million(sandbox: Sandbox, replicas: int) -> None:
         for i in range(FILES):
             holders = ",".join(chance.choices(hosts, k=replicas))
             out.write(f"/data/train/day{i % 365}/part-{i:07}.csv\t{chance.getrandbits(27) + 1}\t{holders}\n")
+        os.fsync(out.fileno())  # or the daemon's first write would wait for this one
     daemon = sandbox.daemon()
     with Client(daemon.socket) as other, Client(daemon.socket) as worker:
         start = time.perf_counter()
@@ -70,7 +72,8 @@ def plan_million(sandbox: Sandbox, replicas: int) -> None:
     status = daemon.job(job)["input"]
     print(
         f"{status['files']} files on {replicas} hosts each, {status['splits']} workers: {end - start:.2f} s "
-        f"(list and store {listed - start:.2f}, plan and store {end - listed:.2f}); daemon {peak_mib(daemon.pid):.0f} MiB; "
+        f"(list and store {listed - start:.2f}, plan and store {end - listed:.2f}); "
+        f"daemon {peak_mib(daemon.pid):.0f} MiB; "
         f"another client waited at most {max(waited, end - listed):.2f} s; imbalance {status['imbalance']:.2%}, "
         f"{status['local_bytes'] / status['bytes']:.1%} local"
     )

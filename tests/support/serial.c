@@ -89,7 +89,7 @@ struct serial serial_read(const struct dialect *dialect, const char *data, size_
         abort();
     if (dialect->format == &format_whole) {
         serial.records[serial.count++] = (struct serial_record){0, size, 1};
-    } else if (dialect->format == &format_fixed) {
+    } else if (dialect->record_size) {
         for (size_t each = dialect->record_size; serial.count < size / each; serial.count++)
             serial.records[serial.count] = (struct serial_record){serial.count * each, each, serial.count + 1};
         serial.broken = size % dialect->record_size;
@@ -101,7 +101,7 @@ struct serial serial_read(const struct dialect *dialect, const char *data, size_
 
 static bool holds(const struct serial *serial, struct serial_record wanted, const void *data, size_t length)
 {
-    return length == wanted.length && (!length || !memcmp(data, serial->data + wanted.offset, length));
+    return length == wanted.length && (!length || (data && !memcmp(data, serial->data + wanted.offset, length)));
 }
 
 static const char *compare_records(const struct serial *serial, struct records *records, coord_status status,

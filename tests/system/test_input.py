@@ -195,7 +195,7 @@ def test_a_file_that_changed_since_it_was_listed_is_named(daemon, tmp_path, cont
 
 
 def test_a_paged_plan_is_the_dry_runs_and_outlasts_a_restart(daemon, tmp_path):
-    lines = [f"s3://b/{i}\t{1000 + i}\th{i % 50},h{i * 7 % 50}\n" for i in range(12000)]
+    lines = [f"s3://b/{i}\t{1000 + i}\th{i % 50},h{i * 7 % 50}\n" for i in range(24000)]
     (tmp_path / "list").write_text("".join(lines))
     options = "--manifest", tmp_path / "list", "--tasks", 3, "--hosts", ",".join(f"h{i}" for i in range(50))
     job = daemon.create(700, *options)
@@ -204,7 +204,7 @@ def test_a_paged_plan_is_the_dry_runs_and_outlasts_a_restart(daemon, tmp_path):
     assert daemon.job(job)["input"]["splits"] == 2100
     stored = plan(daemon, job, "--ranges")
     assert stored == plan(daemon, "-n", 700, *options, "--ranges")
-    assert sum(r["length"] for s in stored["splits"] for r in s["ranges"]) == sum(range(1000, 13000))
+    assert sum(r["length"] for s in stored["splits"] for r in s["ranges"]) == sum(range(1000, 25000))
     assert sum(stored["rank_bytes"]) == stored["input"]["bytes"]
     assert stored["input"]["imbalance"] < 0.001 and stored["input"]["local_bytes"] > 0.99 * stored["input"]["bytes"]
 
@@ -213,6 +213,14 @@ def test_a_compressed_file_that_unbalances_the_plan_is_named(daemon, tmp_path):
     write(tmp_path, {"big\x1b.gz": gzip.compress(b"1\n2\n"), "small": b"3\n"})
     text = daemon.ctl("splits", "-n", 4, "--input", tmp_path).stdout
     assert re.search(r"Warning: .*big\\x1b.gz is read whole", text) and "imbalance 269.2%" in text
+
+
+def test_a_manifests_blocks_may_come_in_any_order_and_repeat(daemon, tmp_path):
+    write(tmp_path, {"z z": b"1\n22\n", "a": b"3\n", "c.gz": gzip.compress(b"4\n")})
+    (tmp_path / "list").write_text("z z\t3+2\na 2\nz z\t0+3\n./a 2\nc.gz 0+9\nc.gz 9+13\nempty 0\n")
+    assert shares(daemon, 1, "--manifest", tmp_path / "list") == [b"1\n22\n3\n4\n"]
+    (tmp_path / "list").write_text("/disk/f 5 only:a\n/disk/f 7 only:b\n")
+    assert plan(daemon, "-n", 2, "--manifest", tmp_path / "list", "--hosts", "b,a")["rank_bytes"] == [7, 5]
 
 
 def test_a_bad_manifest_is_refused_with_its_line(sandbox, tmp_path):

@@ -52,6 +52,13 @@ static void add_file(uint64_t size, int flags, uint32_t hosts)
         ck_abort_msg("%s", why);
 }
 
+/* Each of `count` hosts with a chance of one in four. */
+static uint32_t some_hosts(uint64_t *random, int count)
+{
+    uint32_t half = serial_random(random, 1U << count);
+    return half & serial_random(random, 1U << count);
+}
+
 /* Rank r is on host r % hosts. */
 static bool try_plan(uint32_t size, uint32_t tasks, uint32_t hosts)
 {
@@ -101,7 +108,7 @@ static uint64_t excess(void)
         uint64_t bytes = spans_bytes(spans_of(plan, split, 1));
         most = bytes > most ? bytes : most;
     }
-    return most - (files.bytes + status.splits - 1) / status.splits;
+    return most ? most - (files.bytes + status.splits - 1) / status.splits : 0;
 }
 
 START_TEST(one_file_suits_32_workers_and_300_files_suit_8)
@@ -128,7 +135,7 @@ START_TEST(any_mix_is_read_once_and_in_balance)
             uint64_t bytes = 1 + serial_random(&random, UINT64_C(1) << serial_random(&random, seed % 2 ? 50 : 8));
             int flags = (int)serial_random(&random, kinds == 3 ? 4 : kinds);
             uint32_t needed = flags & ONLY ? 1U << serial_random(&random, hosts) : 0;
-            add_file(bytes, flags, needed | (serial_random(&random, 64) & serial_random(&random, 64)));
+            add_file(bytes, flags, needed | (some_hosts(&random, 6)));
             largest_whole = flags & WHOLE && bytes > largest_whole ? bytes : largest_whole;
         }
         make_plan(size, tasks, hosts);
@@ -160,10 +167,10 @@ START_TEST(no_balanced_plan_is_more_local)
 {
     for (uint64_t seed = 0; seed < 500; seed++) {
         uint64_t random = seed;
-        uint32_t hosts = 1 + serial_random(&random, 6), size = hosts + serial_random(&random, 8), holders[30];
+        uint32_t hosts = 1 + serial_random(&random, 6), size = hosts + serial_random(&random, 8), holders[30] = {0};
         clear();
         for (uint64_t i = 0, count = 1 + serial_random(&random, 30); i < count; i++) {
-            holders[i] = serial_random(&random, 128) & serial_random(&random, 128);
+            holders[i] = some_hosts(&random, 7);
             add_file(10000 + serial_random(&random, 1000000), 0, holders[i]);
         }
         make_plan(size, 1 + seed % 2, hosts);
