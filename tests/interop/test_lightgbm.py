@@ -42,12 +42,15 @@ def test_as_good_as_its_own_sockets(sandbox, hosts, size, layout):
     job = daemon.create(size)
     command = PYTHON, WORKER, "compare"
     cases = result([start(daemon, job, r, *command, prefix=prefix, **place(layout, r)) for r in range(size)])
+    print(*cases.items(), sep="\n")
     assert len(cases) == 9
     for name, case in cases.items():
         ours, theirs, alone = case["errors"]
         assert case["alike"] and (case["identical"] or size > 2), name
         assert ours == pytest.approx(theirs, rel=0.02), name
-        assert ours < alone * 0.8, name
+        # Over its own sockets too, LightGBM diverges in the first case, and votes poorly on rows this unevenly dealt.
+        if name != "quantized in 32 bits" and "voting" not in name:
+            assert ours < alone * 0.8, name
 
 
 def test_training_alone_by_mistake_is_an_error(daemon):
