@@ -3,8 +3,13 @@
 
 #include <sys/param.h>
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 enum {
     CACHE_LINE = 64,
+    STREAM_FROM = 32 << 20,     /* of all ranks' outputs together: more than the last cache would keep */
     WHOLE_UP_TO = 48 << 10,     /* of all the other ranks' inputs together: reading that much costs as much as a step */
     PAIR_WHOLE_UP_TO = 4 << 10, /* two ranks' relay has no more steps than slices have */
     RELAY_SLICE = 8 << 10,      /* for each other rank: the copy that a relay saves then pays for its steps */
@@ -23,6 +28,24 @@ static void copy(char *to, size_t to_offset, const char *from, size_t from_offse
 {
     if (bytes > 0)
         memcpy(to + to_offset, from + from_offset, bytes);
+}
+
+/* Copies into an output of `total` bytes. A large one is written past the caches, which saves reading it first. */
+static void deliver(const struct node *node, size_t total, char *out, size_t offset, const char *box, size_t bytes)
+{
+    size_t done = 0;
+#if defined(__SSE2__)
+    if (bytes >= CACHE_LINE && total * node->size > STREAM_FROM) {
+        done = -(uintptr_t)(out + offset) % CACHE_LINE;
+        memcpy(out + offset, box, done);
+        for (; bytes - done >= sizeof(__m128i); done += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(out + offset + done), _mm_loadu_si128((const __m128i *)(box + done)));
+        _mm_sfence();
+    }
+#else
+    (void)node, (void)total;
+#endif
+    copy(out, offset + done, box, done, bytes - done);
 }
 
 static coord_status end_step(struct node *node, bool last, enum audience audience)
@@ -170,7 +193,7 @@ coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, e
         status = end_step(node, at + width >= largest, audience);
         for (int rank = 0; rank < node->size && status == COORD_OK && listens(node, audience); rank++) {
             part = rank == me ? 0 : window_part(cuts[rank + 1] - cuts[rank], at, width);
-            copy(buffer, cuts[rank] + at, node_box(node, rank, step, part), 0, part);
+            deliver(node, cuts[node->size] - cuts[0], buffer, cuts[rank] + at, node_box(node, rank, step, part), part);
         }
         at += width;
     } while (at < largest && status == COORD_OK);
@@ -188,7 +211,7 @@ coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int 
             copy(box, 0, buffer, at, part);
         status = node_sync(node);
         if (node->rank != root && status == COORD_OK)
-            copy(buffer, at, box, 0, part);
+            deliver(node, bytes, buffer, at, box, part);
         at += width;
     } while (at < bytes && status == COORD_OK);
     return status;

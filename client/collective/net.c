@@ -13,6 +13,7 @@
 
 enum {
     GOODBYE_MS = 5000,  /* a link is full only while its peer is reading our last message, unless that peer is frozen */
+    BURST = 1 << 20,    /* of one system call, so that sending and receiving take turns */
     ARRIVAL = 256 << 10 /* reduced at a time, while it is in the cache and more is on its way */
 };
 
@@ -57,7 +58,7 @@ static bool advance(struct transfer *transfer, bool sending)
 {
     size_t header = MIN(transfer->done, sizeof transfer->signature), at = transfer->done - header;
     struct iovec parts[] = {{(char *)&transfer->signature + header, sizeof transfer->signature - header},
-                            {transfer->payload + (at - transfer->start), transfer->end - at}};
+                            {transfer->payload + (at - transfer->start), MIN(transfer->end - at, BURST)}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     int fd = transfer->link->fd;
     ssize_t moved = sending ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, 0);

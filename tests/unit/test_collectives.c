@@ -289,9 +289,22 @@ static void reduce_much(struct member *member)
     check(member, call, true, 2);
 }
 
+/* Enough in all for the outputs to be written past the caches. */
+static void copy_much(struct member *member)
+{
+    check(member, (struct collective){.kind = COLLECTIVE_BROADCAST, .type = COORD_INT8, .count = 4200001}, false, 1);
+    check(member, (struct collective){.kind = COLLECTIVE_ALLGATHER, .type = COORD_INT8, .count = 530001}, false, 1);
+}
+
 START_TEST(holds_for_large_buffers)
 {
     run((const char *[]){"abcd", "aaaaaaa", "aaaaaaaaaaaaaaaa"}[_i], reduce_much, false);
+}
+END_TEST
+
+START_TEST(large_outputs_arrive_whole)
+{
+    run("aaaaaaaa", copy_much, false);
 }
 END_TEST
 
@@ -358,6 +371,7 @@ Suite *suite(void)
     tcase_add_loop_test(results, a_root_is_only_read, 0, COUNT(FEW_LAYOUTS));
     tcase_add_loop_test(sizes, holds_at_every_size, 0, COUNT(FEW_LAYOUTS));
     tcase_add_loop_test(sizes, holds_for_large_buffers, 0, 3);
+    tcase_add_test(sizes, large_outputs_arrive_whole);
     tcase_add_loop_test(sizes, extra_memory_is_bounded, 0, 2);
     tcase_add_loop_test(many, works_with_256_ranks, 0, 2);
     suite_add_tcase(suite, results);
