@@ -127,8 +127,8 @@ static void plan_clear(struct plan *plan)
     for (uint32_t rank = 0; rank < plan->crew.size; rank++)
         free(plan->crew.hosts[rank]);
     free(plan->crew.hosts);
-    free(plan->spans.at);
-    memset(plan, 0, sizeof *plan);
+    free(plan->spans.at); /* NOLINT(clang-analyzer-unix.Malloc): it misses that a cleared plan is zeroed */
+    *plan = (struct plan){0};
 }
 
 static void plan_begin(struct plan *plan, uint32_t size, const Wire__InputSpec *spec)

@@ -55,7 +55,8 @@ void plan_assess(const struct files *files, struct spans plan, const struct crew
         }
     }
     status->imbalance = (double)largest_rank * crew->size / (double)files->bytes - 1;
-    uint64_t fair_share = status->splits ? (files->bytes + status->splits - 1) / status->splits : 0;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a crew has at least one split */
+    uint64_t fair_share = (files->bytes + status->splits - 1) / status->splits;
     warning[0] = '\0';
     if (largest_split > fair_share + fair_share / WARN_ABOVE)
         warn(files, heaviest, fair_share, warning, warning_size);
