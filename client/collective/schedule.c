@@ -13,11 +13,12 @@ enum {
 };
 
 /* The ring takes many more steps than the butterfly, but sends no node's whole buffer to another and back, and keeps
- * each link busy one way. It wins from these sizes on: bytes for each node, by whether nodes are a power of two. */
+ * each link busy one way. It wins from these sizes on: bytes for each node, by whether nodes are a power of two.
+ * Among a power of two, the butterfly's allreduce sends no more than the ring's. */
 static const struct {
     size_t even, folded;
 } RING_FROM[] = {
-    [COLLECTIVE_BARRIER] = {SIZE_MAX, SIZE_MAX},         [COLLECTIVE_ALLREDUCE] = {2048 * KIB, 128 * KIB},
+    [COLLECTIVE_BARRIER] = {SIZE_MAX, SIZE_MAX},         [COLLECTIVE_ALLREDUCE] = {SIZE_MAX, 128 * KIB},
     [COLLECTIVE_BROADCAST] = {256 * KIB, 256 * KIB},     [COLLECTIVE_ALLGATHER] = {512 * KIB, 32 * KIB},
     [COLLECTIVE_REDUCE_SCATTER] = {512 * KIB, 32 * KIB},
 };

@@ -279,7 +279,7 @@ START_TEST(a_root_is_only_read)
 }
 END_TEST
 
-/* Past the last thresholds: relays among many ranks, and rings of a power of two. */
+/* Past the last thresholds: relays among many ranks, and butterflies in many segments. */
 static void reduce_much(struct member *member)
 {
     struct collective call = {.kind = COLLECTIVE_ALLREDUCE, .type = COORD_FLOAT32, .count = 2200001 / member->size * 4};
