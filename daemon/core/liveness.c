@@ -111,7 +111,18 @@ void member_disconnected(struct core *core, struct member *member)
         job_settle(core, job);
 }
 
-static void check_liveness(struct core *core, struct member *member)
+/* Whether some worker waits for all the others: to recover, or to make its links, before which it reports no group. */
+static bool needs_everyone(const struct job *job)
+{
+    if (job->state == JOB_RECOVERING)
+        return !job->record->finished && job->count[MEMBER_READY] + job->count[MEMBER_NEW];
+    for (const struct member *member = job->members; member; member = member->hh.next)
+        if (member->client && member->record->progress && !member->record->progress->n_groups)
+            return true;
+    return false;
+}
+
+static void check_liveness(struct core *core, struct member *member, bool needed)
 {
     struct job *job = member->job;
     const struct core_settings *settings = &core->settings;
@@ -129,9 +140,7 @@ static void check_liveness(struct core *core, struct member *member)
     if (silent < settings->dead_ms)
         return;
     /* One that has not been seen may have left during the outage, so it counts as dead only when it is missed. */
-    bool missed = member->late_ms || (job->state == JOB_RECOVERING && !job->record->finished &&
-                                      job->count[MEMBER_READY] + job->count[MEMBER_NEW]);
-    if (!member->seen && !missed) {
+    if (!member->seen && !needed && !member->late_ms) {
         member_set_state(member, MEMBER_UNKNOWN);
         return;
     }
@@ -215,6 +224,7 @@ static void check_launcher(struct core *core, struct job *job)
 
 void job_sweep(struct core *core, struct job *job)
 {
+    bool needed = needs_everyone(job);
     struct member *member, *next;
     HASH_ITER (hh, job->members, member, next) {
         bool newcomer = member->record->state == MEMBER_NEW;
@@ -225,7 +235,7 @@ void job_sweep(struct core *core, struct job *job)
                            cause_new(CODE_TIMEOUT, -1, "a newcomer's join timeout passed before the job's next %s",
                                      job->state == JOB_RUNNING ? "commit" : "generation"));
         else if (job->record->protocol == CORE_NATIVE && (newcomer || member_is_live(member)))
-            check_liveness(core, member);
+            check_liveness(core, member, needed);
     }
     if (job->state == JOB_FORMING)
         check_forming(core, job);

@@ -44,7 +44,7 @@ struct worker {
     uint64_t job;
     uint32_t generation;
     Wire__Cause ended;
-    bool blameless, was_reset, done;
+    bool blameless, was_reset, linking, done;
     core_time deadline, frozen_until, next_beat;
     struct core_client *client;
     struct letter *outgoing, *incoming;
@@ -280,7 +280,6 @@ static void take_place(struct worker *worker, uint32_t number, const Wire__Place
     worker->generation = number;
     worker->rank = (int)placement->rank;
     worker->phase = RUNNING;
-    worker->deadline = sim.now + PATIENCE_MS;
     worker->ended.code = 0;
 }
 
@@ -317,16 +316,14 @@ static void compute(struct worker *worker)
 {
     struct job *job = &sim.jobs[worker->job];
     bool whole = true;
+    worker->linking = false;
     for (uint32_t rank = 0; rank < job->generations[worker->generation].size; rank++) {
         const struct worker *peer = job->generations[worker->generation].ranks[rank];
         if (peer && peer->phase == GONE && !peer->done && !peer->blameless && !draw(3)) {
             end_generation(worker, CODE_LOST, (int)rank);
             return;
         }
-        if (!peer && sim.now > worker->deadline) { /* it never took its place, so its link cannot be made */
-            end_generation(worker, CODE_LINK, -1);
-            return;
-        }
+        worker->linking |= !peer; /* and only the daemon can say whether that one will ever come */
         whole &=
             peer && peer->phase == RUNNING && peer->generation == worker->generation && peer->frozen_until <= sim.now;
     }
@@ -355,6 +352,8 @@ static void act(struct worker *worker)
     if (worker->client && worker->phase != LEAVING && sim.now >= worker->next_beat) {
         Wire__Heartbeat heartbeat = WIRE__HEARTBEAT__INIT;
         heartbeat.generation = worker->generation;
+        heartbeat.groups = &(Wire__Progress *){&(Wire__Progress)WIRE__PROGRESS__INIT};
+        heartbeat.n_groups = !worker->linking;
         post(&worker->outgoing, &(Wire__Request){PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor),
                                                  .body_case = WIRE__REQUEST__BODY_HEARTBEAT, .heartbeat = &heartbeat});
         worker->next_beat = sim.now + HEARTBEAT_MS;
