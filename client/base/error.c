@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char last_error[LIMIT_MESSAGE];
+static _Thread_local char last_error[LIMIT_MESSAGE], join_error[LIMIT_MESSAGE];
 
 void error_set(const char *format, ...)
 {
@@ -20,6 +20,17 @@ void error_set(const char *format, ...)
     va_end(arguments);
     text_printable(last_error, sizeof last_error, raw, strlen(raw));
     errno = saved;
+}
+
+coord_status error_note_join(coord_status status)
+{
+    snprintf(join_error, sizeof join_error, "%s", status ? last_error : "");
+    return status;
+}
+
+const char *error_of_join(void)
+{
+    return join_error;
 }
 
 const char *coord_last_error(void)

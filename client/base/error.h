@@ -8,6 +8,11 @@
  * use %m. Keeps errno. */
 void error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* A loop that checks only coord_recover must still learn why coord_join gave it no group. The first keeps the last
+ * error if `status` is one, and returns `status`; the second gives what was kept, or "". */
+coord_status error_note_join(coord_status status);
+const char *error_of_join(void);
+
 #define fail(status, ...) (error_set(__VA_ARGS__), (coord_status)(status))
 #define fail_memory() fail(COORD_ERR_MEMORY, "out of memory in %s", __func__)
 

@@ -33,7 +33,7 @@ static double own_loss; /* since the last sync */
 static _Noreturn void give_up(const char *message)
 {
     fprintf(stderr, "softmax: %s\n", message);
-    coord_abort(group, message);
+    coord_abort_job(group, message);
     coord_leave(group);
     exit(1);
 }

@@ -78,20 +78,25 @@ void worker_end(struct worker *worker, const struct cause *cause)
     pthread_cond_broadcast(&worker->changed);
 }
 
-/* To everyone else this worker has aborted; its own calls return `own_code`. */
-void worker_give_up(struct worker *worker, coord_status own_code, const char *what, const char *message)
+/* Everyone else's calls return `code`, and this worker's own `own_code`. */
+static void part(struct worker *worker, coord_status code, coord_status own_code, const char *what, const char *message)
 {
     if (worker->over.code)
         return;
     char label[LINK_LABEL];
     int rank = worker->group.generation ? worker->group.rank : worker->settings.rank;
-    cause_set(&worker->parting, COORD_ERR_ABORTED, rank, "%s %s%s%s",
+    cause_set(&worker->parting, code, rank, "%s %s%s%s",
               peer_label(label, rank, worker->identity.host, worker->identity.pid), what, *message ? ": " : "",
               message);
     worker_end_generation(worker, &worker->parting);
     struct cause own = worker->parting;
     own.code = own_code;
     worker_end(worker, &own);
+}
+
+void worker_give_up(struct worker *worker, coord_status own_code, const char *what, const char *message)
+{
+    part(worker, COORD_ERR_ABORTED, own_code, what, message);
 }
 
 static coord_status first_cause(struct worker *worker)
@@ -149,14 +154,24 @@ coord_status group_failed(coord_group *group, coord_status status)
     return group_fail(group, status);
 }
 
-void coord_abort(coord_group *group, const char *message)
+static void abort_with(coord_group *group, coord_status code, const char *message)
 {
     if (!group)
         return;
     worker_lock(group->worker);
-    worker_give_up(group->worker, COORD_ERR_ABORTED, "aborted", message ? message : "");
+    part(group->worker, code, code, "aborted", message ? message : "");
     worker_unlock(group->worker);
     worker_say_goodbye(group->worker); /* the process may exit next */
+}
+
+void coord_abort(coord_group *group, const char *message)
+{
+    abort_with(group, COORD_ERR_ABORTED, message);
+}
+
+void coord_abort_job(coord_group *group, const char *message)
+{
+    abort_with(group, COORD_ERR_INPUT, message);
 }
 
 void coord_interrupt(coord_group *group)

@@ -175,7 +175,7 @@ coord_status coord_join(const coord_options *options, coord_group **group)
     struct worker *worker = worker_new();
     if (!worker)
         return fail_memory();
-    coord_status status = join(worker, options);
+    coord_status status = error_note_join(join(worker, options));
     if (!status) {
         *group = &worker->group;
         return COORD_OK;

@@ -93,6 +93,10 @@ coord_status coord_leave(coord_group *group);
  * still be freed with coord_leave. Any thread may call it. */
 void coord_abort(coord_group *group, const char *message);
 
+/* coord_abort for a mistake in the input or the options, which a replacement would only meet again: it ends the job
+ * whatever its --on-failure, and the other workers get COORD_ERR_INPUT. */
+void coord_abort_job(coord_group *group, const char *message);
+
 /* Makes this worker's current wait, and all later ones, fail with COORD_ERR_INTERRUPTED; to its peers it has aborted.
  * Does not block, and is safe in any thread and in a signal handler until coord_leave begins. */
 void coord_interrupt(coord_group *group);

@@ -34,6 +34,8 @@ static void commits_free(struct commits *commits)
 
 static coord_status commits_of(coord_group *group, const void *state, size_t size, struct commits **commits)
 {
+    if (!group && *error_of_join())
+        return fail(COORD_ERR_ARGUMENT, "coord_join failed: %s", error_of_join());
     if (!group || group != worker_group(group->worker) || (size && !state))
         return fail(COORD_ERR_ARGUMENT, "commit and recover need the group from coord_join, and the state");
     struct keepsake *keepsake = worker_keepsake(group->worker);

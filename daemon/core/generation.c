@@ -98,7 +98,7 @@ static bool is_survivable(const struct job *job, const Wire__Cause *cause)
     if (cause->code == CODE_REGROUP || cause->code == CODE_ROLLBACK)
         return true;
     return job->spec->on_failure != WIRE__POLICY__POLICY_FAIL && cause->code != CODE_MISMATCH &&
-           cause->code != CODE_LEFT && cause->code != CODE_CHECKPOINT;
+           cause->code != CODE_LEFT && cause->code != CODE_CHECKPOINT && cause->code != CODE_INPUT;
 }
 
 void generation_end(struct core *core, struct job *job, Wire__Cause *cause)

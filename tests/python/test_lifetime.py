@@ -11,6 +11,15 @@ from coordclient import Code, Error
 from harness import process_stat, wait_until
 
 
+def test_abort_job_gives_the_others_its_message(ranks):
+    def work(group):
+        if group.rank == 1:
+            group.abort_job("no such column")
+        group.barrier()
+
+    assert all(error.code == Code.INPUT and "no such column" in str(error) for error in ranks(2, work, raising=True))
+
+
 def test_an_exception_aborts_with_its_message(ranks, daemon):
     def work(group):
         if group.rank == 1:

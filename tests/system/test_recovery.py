@@ -256,6 +256,12 @@ def test_a_commit_needs_a_first_recovery(daemon, create):
     assert "call coord_recover before" in worker.error(Code.ARGUMENT)
 
 
+def test_recover_without_a_group_says_why_the_join_failed(daemon):
+    worker = start(daemon, 999, "recover")
+    why = worker.error(Code.NO_JOB)
+    assert worker.error(Code.ARGUMENT) == f"coord_join failed: {why}"
+
+
 def test_one_rank_takes_all_back_but_not_for_ever(daemon, create):
     workers = team(daemon, create(2, "fail"), 2)
     agreed(workers, "subgroup")

@@ -52,6 +52,10 @@ class Group(Collectives, SharedState):
         """Gives up: the other workers' calls fail with `message`. Any thread may call it."""
         abort(self._root, message)
 
+    def abort_job(self, message: str) -> None:
+        """Like `abort`, but ends the job whatever its policy: for a mistake that a replacement would meet again."""
+        abort(self._root, message, job=True)
+
     def interrupt(self) -> None:
         """Makes this worker's current wait, and all later ones, fail. Any thread may call it."""
         self._root.call(lib.coord_interrupt)

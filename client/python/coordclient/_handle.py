@@ -91,11 +91,12 @@ def _disown_after_fork() -> None:
 os.register_at_fork(after_in_child=_disown_after_fork)
 
 
-def abort(group: Handle, reason: BaseException | str) -> None:
+def abort(group: Handle, reason: BaseException | str, job: bool = False) -> None:
     if not isinstance(reason, str):
         reason = f"{type(reason).__name__}: {reason}".removesuffix(": ")
     if group.is_open:
-        group.call(lib.coord_abort, reason.replace("\0", " ").encode(errors="backslashreplace"))
+        message = reason.replace("\0", " ").encode(errors="backslashreplace")
+        group.call(lib.coord_abort_job if job else lib.coord_abort, message)
 
 
 class Guard:

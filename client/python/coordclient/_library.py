@@ -131,6 +131,7 @@ SIGNATURES = {
     "join": "ipp",
     "leave": "ip",
     "abort": "vps",
+    "abort_job": "vps",
     "interrupt": "vp",
     "rank": "ip",
     "size": "ip",
