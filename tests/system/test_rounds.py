@@ -4,10 +4,14 @@ import re
 import signal
 
 import pytest
-from harness import BUILD, ROOT, Code
+from harness import BUILD, ROOT, Code, wait_until
 from wire import Client
 
 PLAYER = BUILD / "tests/rounds_player"
+
+# One deadline covers every round, so a stalled machine can miss it before the round that a test is about. Such a game
+# is played again with the next of these, and the last game counts whatever its end.
+DEADLINES = 0.3, 3, 20
 
 
 def expected(rounds, who=None):
@@ -105,9 +109,10 @@ def test_before_the_timeout_a_round_waits_for_all(daemon):
 def test_a_frozen_conductor_is_passed_over_and_its_round_does_not_count(sandbox):
     daemon = sandbox.daemon(heartbeat_interval=0.05, unresponsive_after=0.3)
     game = Game(daemon, "cap=3 share=0.5 timeout=600 hold=consume:2", "", "")
-    number = game.wait_round(round=2, missing="")["conductor"]
-    frozen, other = game.players[number], game.players[1 - number]
-    read_until(frozen, "hold")
+    # After a stall either may be conducting, or both.
+    frozen = wait_until(lambda: next((p for p in game.players if p.has_output() and p.read_line() == "hold"), None))
+    number = game.players.index(frozen)
+    other = game.players[1 - number]
     frozen.signal(signal.SIGSTOP)
     read_until(other, "hold")
     other.send("")
@@ -130,7 +135,11 @@ def test_a_frozen_conductor_is_passed_over_and_its_round_does_not_count(sandbox)
     ],
 )
 def test_the_deadline_names_who_is_missing(daemon, players, waiting, text):
-    game = Game(daemon, "share=0.6", *players, COORD_TIMEOUT=0.8)
+    for seconds in DEADLINES:
+        game = Game(daemon, "share=0.6", *players, COORD_TIMEOUT=seconds)
+        cause = daemon.wait_job(game.job, state="failed")["cause"]["message"]
+        if text in cause or "timed out" not in cause:
+            break
     game.fail(Code.TIMEOUT, text, [game.players[rank] for rank in waiting])
 
 
@@ -199,9 +208,16 @@ def test_a_death_after_the_answer_conducts_nothing_again(daemon):
 
 def test_shrink_goes_on_without_a_worker_that_misses_the_deadline(daemon):
     options = ["--on-failure", "shrink"]
-    game = Game(daemon, "cap=3 recover=1", "", "hold=work:2", "", job_options=options, COORD_TIMEOUT=1)
-    stalled = game.players.pop(1)
-    assert any("missing: rank 1" in line for line in game.finish(expected(3)))
+    for seconds in DEADLINES:
+        game = Game(daemon, "cap=3 recover=1", "", "hold=work:2", "", job_options=options, COORD_TIMEOUT=seconds)
+        stalled = game.players.pop(1)
+        outputs = [read_until(player, "answer", "error") for player in game.players]
+        losses = [line for lines in outputs for line in lines if line.startswith(("lost", "error"))]
+        if all("round 2" in line and line.endswith("missing: rank 1") for line in losses):
+            break
+    assert len(losses) == 2 and all(line.endswith("missing: rank 1") for line in losses)
+    assert [lines[-1] for lines in outputs] == [f"answer {expected(3)}"] * 2
+    daemon.wait_job(game.job, state="succeeded")
     stalled.send("")
     assert read_until(stalled, "answer", "error")[-1].startswith(f"error {Code.TIMEOUT} ")
 

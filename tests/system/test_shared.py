@@ -66,9 +66,14 @@ def test_a_wait_fails_when_a_worker_that_owes_goes(daemon, how):
 
 
 def test_a_value_that_nobody_offers(daemon):
-    waiting, gone = sharers(daemon, 2, COORD_TIMEOUT=0.8)
+    waiting, slow = sharers(daemon, 2, COORD_TIMEOUT=0.05)
     assert 'no rank has offered a value for "sparse"' in fails(waiting, "get sparse", Code.TIMEOUT)
-    assert gone.do("offer sparse yes") == waiting.do("get sparse") == "1 yes"
+    # A call whose time is up still takes what the daemon has by then.
+    assert slow.do("offer sparse yes") == waiting.do("get sparse") == "1 yes"
+
+
+def test_a_value_that_nobody_is_left_to_offer(daemon):
+    waiting, gone = sharers(daemon, 2)
     gone.do("leave")
     fails(waiting, "get main", Code.END)
     fails(waiting, "offer main me", Code.END)
