@@ -59,6 +59,9 @@ static coord_status line_up(struct table *table, const struct pile *pile, struct
         return isfinite(table->unit) ? COORD_OK : complain("the label '%s' is too large to square", table->label);
     if (classes > LIMIT_CLASSES)
         return complain("the label '%s' has %zu classes, past the limit of %d", table->label, classes, LIMIT_CLASSES);
+    for (const struct card *card = cards + 1; card < cards + table->total; card++)
+        table->twins |= card->class != card[-1].class &&
+                        floor(card->tag.label / SPELLINGS) == floor(card[-1].tag.label / SPELLINGS);
     table->rows.classes = sort_cards(table, cards);
     table->unit = 1;
     return COORD_OK;

@@ -115,15 +115,17 @@ int main(int argc, char **argv)
     options_parse(argc, argv, &run.options);
     coord_options joining = COORD_OPTIONS_INIT;
     joining.job_options = run.options.job.count ? run.options.job.at : NULL;
-    coord_status status = search_find_conductor(run.options.conductor, &run.maker);
-    if (!status && !(status = coord_join(&joining, &run.group)))
+    if (search_find_conductor(run.options.conductor, &run.maker))
+        options_refuse();
+    coord_status status = coord_join(&joining, &run.group);
+    if (!status)
         status = persist(&run);
     if (status) {
-        if (!*complaint)
+        bool mistake = *complaint;
+        if (!mistake)
             complain("%s", coord_last_error());
         say("%s", complaint);
-        if (run.group)
-            coord_abort(run.group, complaint);
+        (mistake ? coord_abort_job : coord_abort)(run.group, complaint);
     }
     coord_leave(run.group);
     options_free(&run.options);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define AT(field) offsetof(struct options, field)
+#define REFUSAL_SECONDS 10 /* to wait for the other workers, only to tell them of a bad option */
 
 static const struct rule {
     const char *name, *argument, *help;
@@ -71,9 +72,20 @@ static void help(void)
          "(default csv), --header, --skip-lines, --on-failure, --max-restarts, --min-size.");
 }
 
-static _Noreturn void refuse(void)
+/* A worker that only exited would be started again. So in a job as `coordctl run` passes it, where all workers have
+ * the same options and start together, it joins in order to end the job. */
+_Noreturn void options_refuse(void)
 {
-    say("%s%s", complaint, *complaint ? "; see coord-select --help" : "see --help");
+    say("%s; see coord-select --help", complaint);
+    const char *job = getenv("COORD_JOB");
+    coord_options joining = COORD_OPTIONS_INIT;
+    joining.join_timeout = REFUSAL_SECONDS;
+    coord_group *group;
+    if (job && !job[strspn(job, "0123456789")] && getenv("COORD_RANK") && getenv("COORD_SIZE") &&
+        !coord_join(&joining, &group)) {
+        coord_abort_job(group, complaint);
+        coord_leave(group);
+    }
     exit(2);
 }
 
@@ -90,7 +102,7 @@ static void read_number(const struct rule *rule, const char *value, void *field)
         (rule->kind == WHOLE && value[strspn(value, "0123456789")])) {
         complain("--%s must be a %snumber from %.15g to %.15g, not '%s'", rule->name,
                  rule->kind == WHOLE ? "whole " : "", rule->low, rule->high, value);
-        refuse();
+        options_refuse();
     }
     if (rule->kind == WHOLE)
         *(uint64_t *)field = strtoull(value, NULL, 10);
@@ -186,14 +198,20 @@ void options_parse(int argc, char **argv, struct options *options)
     struct option known[LENGTH(rules) + 1] = {0};
     for (size_t i = 0; i < LENGTH(rules); i++)
         known[i] = (struct option){rules[i].name, rules[i].argument != NULL, NULL, 256 + (int)i};
-    for (int found; (found = getopt_long(argc, argv, "", known, NULL)) != -1;) {
-        if (found < 256)
-            refuse();
+    for (int found; (found = getopt_long(argc, argv, ":", known, NULL)) != -1;) {
+        if (found < 256) {
+            char letter[] = {'-', (char)optopt, '\0'};
+            complain(found == ':'    ? "%s needs a value"
+                     : optopt >= 256 ? "'%s' takes no value"
+                                     : "'%s' is not an option, or is short for several",
+                     optopt && optopt < 256 ? letter : argv[optind - 1]);
+            options_refuse();
+        }
         apply(&rules[found - 256], optarg, options);
     }
     if (optind < argc ? complain("'%s' is not an option; the table is named with --input", argv[optind])
                       : settle(options))
-        refuse();
+        options_refuse();
 }
 
 void options_free(struct options *options)

@@ -30,6 +30,9 @@ struct options {
 
 /* Exits after --help, --version or a mistake. */
 void options_parse(int argc, char **argv, struct options *options);
+/* Says the complaint, which is about an option, and exits. */
+_Noreturn void options_refuse(void);
+
 void options_free(struct options *options);
 
 #endif

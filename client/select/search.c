@@ -18,6 +18,7 @@ enum {
 };
 
 struct search {
+    coord_group *group;
     const struct table *table;
     const struct options *options;
     size_t rank, columns, keep; /* without the forced columns */
@@ -77,6 +78,8 @@ static const char *check(const struct search *search, const coord_bytes *sets)
                 complain("the conductor named column %d%s; there are 0 to %zu", columns[j],
                          repeated ? " twice in a candidate" : "", search->columns - 1);
         }
+    if (*complaint)
+        coord_abort_job(search->group, complaint);
     return *complaint ? complaint : NULL;
 }
 
@@ -233,6 +236,8 @@ static const char *consume_finalists(void *context, uint64_t round, const coord_
     size_t best = merge(search, results, ranks), where[LIMIT_KEEP + 1];
     int32_t columns[LIMIT_KEEP + 1];
     size_t width = unpack(search, &search->finalists, best, columns, where);
+    if (width < search->keep + table->forced)
+        say("the search ended with %zu of the %zu columns", width, search->keep + table->forced);
     json_t *names = json_array(), *numbers = json_array();
     for (size_t after = 0, n = 0; n < width; n++) { /* in the table's order */
         size_t first = SIZE_MAX;
@@ -315,7 +320,7 @@ static coord_status find_finalists(coord_group *group, struct search *search, co
 coord_status search_run(coord_group *group, const struct table *table, const struct options *options,
                         conductor_maker *maker, char **report)
 {
-    struct search search = {table, options, coord_rank(group), .columns = table->width - table->forced};
+    struct search search = {group, table, options, coord_rank(group), .columns = table->width - table->forced};
     search.keep = (options->keep < table->width ? options->keep : table->width) - table->forced;
     void *sets = NULL, *answer = NULL;
     size_t size = 0;

@@ -115,10 +115,11 @@ coord_status sheet_next(struct sheet *sheet)
     if (row.count >= sheet->width && row.filled <= sheet->width)
         return COORD_OK;
     char text[MESSAGE_SIZE];
-    snprintf(text, sizeof text, "the row has %zu cells between '%c', but the %s has %zu%s", row.count, sheet->delimiter,
-             sheet->has_header ? "header" : "first row", sheet->width,
-             row.count < sheet->width ? ""
-                                      : "; quote a cell that holds the delimiter, or skip a title with --skip-lines");
+    snprintf(text, sizeof text, "the row has %zu cell%s between '%c', but the %s has %zu%s", row.count,
+             row.count == 1 ? "" : "s", sheet->delimiter, sheet->has_header ? "header" : "first row", sheet->width,
+             row.count < sheet->width
+                 ? ""
+                 : "; quote a cell that holds the delimiter, name every column, or skip a title with --skip-lines");
     return complain_at(sheet, row.count < sheet->width ? row.count : sheet->width, text);
 }
 

@@ -5,6 +5,7 @@
 #include "client/select/sheet.h"
 #include "client/select/util.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -182,6 +183,21 @@ static coord_status choose_columns(struct survey *survey, struct table *table)
     return table->width ? COORD_OK : complain("besides the label, no column holds numbers that vary");
 }
 
+/* Numbers that rise, such as years, may well be names. */
+static bool header_is_data(const struct survey *survey, const struct table *table)
+{
+    bool numbers = survey->sheet.has_header, rising = true;
+    double before = -1;
+    for (size_t j = 0; numbers && j < table->width - table->forced; j++) {
+        struct cell name = {table->names[j], strlen(table->names[j]), false};
+        double value = cell_number(name, MARKS[survey->columns[table->places[j]].mark]);
+        numbers = !isnan(value);
+        rising &= value > before;
+        before = value;
+    }
+    return numbers && !rising;
+}
+
 static void give_notices(const struct survey *survey, const struct table *table)
 {
     static const char *const kinds[] = {[TEXT] = "text", [CONSTANT] = "constant", [UNNAMED] = "unnamed"};
@@ -203,6 +219,13 @@ static void give_notices(const struct survey *survey, const struct table *table)
         say("rows left out for want of a label: %jd", (intmax_t)unlabelled);
     if (empty)
         say("empty cells that count as their column's mean: %jd", (intmax_t)empty);
+    if (header_is_data(survey, table))
+        say("the columns' names are numbers; if the first line is data, leave out --header");
+    if (table->twins && survey->columns[survey->label].words)
+        say("some labels differ only in upper and lower case, and count as different classes");
+    if (table->rows.classes && table->rarest == 1)
+        say("a class has only one row, so it cannot be learnt; it may be a misspelling%s",
+            survey->sheet.has_header ? "" : ", or a header that needs --header");
 }
 
 /* Gives the cell's place between the column's bounds, from 0 to 1, which a float holds well even for timestamps. */
@@ -234,10 +257,12 @@ static coord_status read_label(struct survey *survey, double *label)
         return COORD_OK;
     if (!survey->columns[survey->label].words)
         return read_cell(survey, survey->label, label);
-    uint64_t hash = cell.length;
-    for (size_t i = 0; i < cell.length; i++)
-        hash = scramble(hash + (unsigned char)cell.text[i]);
-    *label = (double)(hash >> 11);
+    uint64_t exact = cell.length, folded = cell.length;
+    for (size_t i = 0; i < cell.length; i++) {
+        exact = scramble(exact + (unsigned char)cell.text[i]);
+        folded = scramble(folded + tolower((unsigned char)cell.text[i]));
+    }
+    *label = (double)(folded >> 35) * SPELLINGS + (double)(exact >> 40);
     return COORD_OK;
 }
 

@@ -15,6 +15,7 @@ struct table {
     char *label;
     size_t total;    /* of rows */
     size_t rarest;   /* rows of the smallest class */
+    bool twins;      /* two classes differ only in case */
     size_t holders;  /* the ranks below this have rows */
     double unit;     /* turns a loss into the label's own units, */
     double variance; /* together with this */
@@ -24,6 +25,8 @@ struct table {
 /* Collective. Reads the job's input; with `notices`, says what it leaves out. Free the table whatever the result. */
 coord_status table_load(struct table *table, coord_group *group, const struct options *options, bool notices);
 void table_free(struct table *table);
+
+#define SPELLINGS 0x1p24 /* a word's hash is this times a hash that ignores case, plus a smaller one that does not */
 
 /* What tells a row's place in the deal. */
 struct tag {

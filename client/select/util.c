@@ -13,7 +13,7 @@ void *allocate(size_t count, size_t size)
     void *memory;
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || posix_memalign(&memory, 64, bytes ? bytes : 1)) {
-        say("out of memory; more workers would each hold fewer rows");
+        say("out of memory; give fewer rows, --exclude columns, or use more hosts");
         exit(EXIT_FAILURE);
     }
     return memset(memory, 0, bytes);

@@ -152,10 +152,38 @@ def test_a_fault_in_the_table_is_named_with_its_place(run):
         assert message in run(table, *options, job=job, status=1)[1].splitlines()[-1]
 
 
+def test_a_mistake_uses_up_no_restarts(run):
+    for table, options, message in [
+        (changed(SMALL, 55, 4, "1.2x"), [], "line 55, column 4"),
+        (SMALL, ["--output", "/dev/null/out.json"], "cannot write"),
+        (SMALL, ["--kepe", 2], "'--kepe' is not an option"),
+        (SMALL, ["--conductor", "genetik"], "must be genetic"),
+    ]:
+        for workers in 1, 3:
+            _, log = run(table, *options, job=[*CSV, "--on-failure", "replace"], workers=workers, status=1)
+            assert message in log.splitlines()[-1] and "starting it again" not in log and "restarts" not in log
+
+
+def test_a_doubtful_table_or_a_short_result_gets_a_notice(run):
+    words = [SMALL[0], *([{"0": "no", "1": "yes"}[row[0]], *row[1:]] for row in SMALL[1:])]
+    assert "coord-select" not in run(words, *QUICK, "--quiet")[1]
+    for table, options, notice in [
+        (changed(changed(words, 5, 1, "Yes"), 6, 1, "Yes"), [], "differ only in upper and lower case"),
+        (changed(words, 5, 1, "yse"), [], "a class has only one row"),
+        (SMALL[1:], ["--label", 1], "if the first line is data, leave out --header"),
+        (SMALL, ["--conductor", "greedy", "--generations", 1], "ended with 1 of the 2 columns"),
+    ]:
+        (line,) = re.findall("coord-select: .*", run(table, *QUICK, "--quiet", *options)[1])
+        assert notice in line
+
+
 def test_a_bad_option_is_refused_before_joining(sandbox):
     for options, message in [
         (["--keep", 0], "--keep must be a whole number from 1 to 1000"),
         (["--cross", 0.7], "add up to more than 1"),
+        (["--seed"], "--seed needs a value"),
+        (["--quiet=1"], "'--quiet=1' takes no value"),
+        (["-k3"], "'-k' is not an option"),
         (["--header"], "put it before the --"),
         (["--conductor", "genetik"], "must be genetic, greedy or a path"),
         (["--conductor", "./none.so"], "./none.so: cannot open"),
