@@ -44,7 +44,7 @@ coord_status ctl_call(struct invocation *invocation, const Wire__Request *reques
 coord_status ctl_parse_job(const char *text, Wire__JobRef *job)
 {
     *job = (Wire__JobRef)WIRE__JOB_REF__INIT;
-    if (!text && !(text = getenv("COORD_JOB")))
+    if (!text && (!(text = getenv("COORD_JOB")) || !*text))
         return fail(COORD_ERR_ARGUMENT, "say which job, by its id or name; `coordctl status` lists them");
     const char *fault = text_name_fault(text);
     if (fault)

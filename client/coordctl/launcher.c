@@ -33,8 +33,10 @@ enum {
 };
 
 struct rank {
-    pid_t pid;                  /* 0 unless it runs */
-    char failure[FAILURE_TEXT]; /* how its last process ended, unless we stopped it */
+    pid_t pid;   /* 0 unless it runs */
+    pid_t ended; /* its last process, unless we stopped it */
+    bool restarted;
+    char failure[FAILURE_TEXT]; /* how that process ended */
     bool signalled;             /* a signal ended that process */
     struct rank *prev, *next;   /* among the exits that the daemon has yet to hear of */
 };
@@ -119,6 +121,7 @@ static void start_rank(struct launcher *launcher, uint32_t number)
     struct rank *rank = &launcher->ranks[number];
     rank->failure[0] = '\0';
     rank->signalled = false;
+    rank->ended = 0;
     if (spawn(launcher, number)) {
         text_append(rank->failure, sizeof rank->failure, "did not start: %s", coord_last_error());
         DL_APPEND(launcher->exits, rank);
@@ -162,6 +165,7 @@ static void reap(struct launcher *launcher)
             launcher->running--;
             if (!launcher->signalled) {
                 process_failure(wait_status, rank->failure, sizeof rank->failure);
+                rank->ended = pid;
                 rank->signalled = WIFSIGNALED(wait_status);
                 DL_APPEND(launcher->exits, rank);
             }
@@ -222,6 +226,7 @@ static void follow_answer(struct launcher *launcher, uint32_t number, const Wire
             restart ? "; starting it again" : "");
     if (restart) {
         launcher->restarts++;
+        launcher->ranks[number].restarted = true;
         start_rank(launcher, number);
     }
 }
@@ -338,6 +343,19 @@ static coord_status prepare(struct launcher *launcher, sigset_t *stops)
     return status;
 }
 
+/* The daemon often sees a connection close before we see why. The process that it names may be a child of ours, or one
+ * that we have replaced since. */
+static void add_ending(const struct rank *rank, const char *cause)
+{
+    char pid[32];
+    snprintf(pid, sizeof pid, ", pid %d)", rank->ended);
+    bool named = strstr(cause, pid);
+    if (named && !*rank->failure && strstr(cause, ") died"))
+        error_set("%s; it exited without calling coord_leave", coord_last_error());
+    else if ((named || !rank->restarted) && !strstr(cause, rank->failure))
+        error_set("%s; it %s", coord_last_error(), rank->failure);
+}
+
 static coord_status verdict(const struct launcher *launcher)
 {
     if (!launcher->status)
@@ -345,13 +363,10 @@ static coord_status verdict(const struct launcher *launcher)
     if (launcher->status == COORD_ERR_CANCELLED)
         return fail(launcher->status, "%s", launcher->cause);
     error_set("job %" PRIu64 " failed: %s", launcher->job, launcher->cause);
-    /* The daemon often sees a connection close before we see why. Shrinking renumbers the ranks. */
+    /* Shrinking renumbers the ranks. */
     if (launcher->culprit >= 0 && (uint32_t)launcher->culprit < launcher->size &&
-        launcher->invocation->spec->on_failure != WIRE__POLICY__POLICY_SHRINK) {
-        const char *failure = launcher->ranks[launcher->culprit].failure;
-        if (!strstr(launcher->cause, failure))
-            error_set("%s; it %s", coord_last_error(), failure);
-    }
+        launcher->invocation->spec->on_failure != WIRE__POLICY__POLICY_SHRINK)
+        add_ending(&launcher->ranks[launcher->culprit], launcher->cause);
     return launcher->status;
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 extern const struct command run_command, create_command, status_command, watch_command, tree_command, wait_command,
     cancel_command, splits_command, cat_command, vw_args_command, bench_command, keygen_command;
@@ -96,7 +97,7 @@ static coord_status take_value(struct parser *parser, const char *word, const st
         *value = "";
         return attached ? fail(COORD_ERR_ARGUMENT, "--%s takes no value", option->name) : COORD_OK;
     }
-    *value = attached || !*parser->next ? attached : *parser->next++;
+    *value = attached || !spec_is_value(*parser->next) ? attached : *parser->next++;
     if (!*value || !**value)
         return fail(COORD_ERR_ARGUMENT, "--%s needs a value: %s", option->name, option->argument);
     return COORD_OK;
@@ -126,6 +127,18 @@ static coord_status take_option(struct parser *parser, const char *word)
     return fail(COORD_ERR_ARGUMENT, "unknown option '%s'; see coordctl %s --help", word, command->name);
 }
 
+/* In `--input *.csv -- ./train` the shell's second match would be run as the command. */
+static bool is_spilled_input(const struct parser *parser)
+{
+    if (parser->job_word_count < 2 || parser->job_words[parser->job_word_count - 1] != parser->next[-2] ||
+        strcmp(parser->job_words[parser->job_word_count - 2], "--input") != 0)
+        return false;
+    for (char **later = parser->next; *later; later++)
+        if (!strcmp(*later, "--"))
+            return !access(parser->next[-1], F_OK);
+    return false;
+}
+
 static coord_status parse(struct parser *parser)
 {
     struct invocation *invocation = parser->invocation;
@@ -137,6 +150,10 @@ static coord_status parse(struct parser *parser)
         } else if (options && word[0] == '-' && word[1]) {
             if (take_option(parser, word))
                 return COORD_ERR_ARGUMENT;
+        } else if (options && command->runs_words && is_spilled_input(parser)) {
+            return fail(
+                COORD_ERR_ARGUMENT,
+                "unexpected argument '%s' (quote a glob, or repeat --input; if it is the command, put -- first)", word);
         } else {
             invocation->operands[parser->operand_count++] = word;
             options = options && !command->runs_words;

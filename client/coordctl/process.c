@@ -57,6 +57,14 @@ static void become(char *const *argv, char *const *environment, const int fds[3]
     execvpe(argv[0], argv, environment);
 }
 
+/* "No such file" misleads where the file is there, or the name is a line for a shell. */
+static const char *hint(const char *program, int error)
+{
+    if (error == ENOENT && strchr(program, '/') && !access(program, F_OK))
+        return "; the file exists, so its interpreter is missing, or its #! line ends in CRLF";
+    return error == ENOENT && strpbrk(program, " =") ? "; put sh -c before a line of shell" : "";
+}
+
 coord_status process_start(char *const *argv, char *const *variables, const int fds[3], pid_t *pid)
 {
     int report[2];
@@ -76,7 +84,8 @@ coord_status process_start(char *const *argv, char *const *variables, const int 
     close(report[0]);
     free(environment);
     *pid = error ? 0 : child;
-    return error ? fail(COORD_ERR_SYSTEM, "cannot run %s: %s", argv[0], strerror(error)) : COORD_OK;
+    return error ? fail(COORD_ERR_SYSTEM, "cannot run %s: %s%s", argv[0], strerror(error), hint(argv[0], error))
+                 : COORD_OK;
 }
 
 char *process_failure(int wait_status, char *out, size_t size)

@@ -220,6 +220,9 @@ static coord_status read_network(const coord_options *options, struct settings *
     if (advertise && (inet_pton(family, advertise, &binary) != 1 ||
                       !inet_ntop(family, &binary, settings->advertise, sizeof settings->advertise)))
         return fail(COORD_ERR_ARGUMENT, "COORD_ADVERTISE must be an IP address, not \"%s\"", advertise);
+    if (!strcmp(settings->advertise, "0.0.0.0") || !strcmp(settings->advertise, "::"))
+        return fail(COORD_ERR_ARGUMENT, "COORD_ADVERTISE must be an address that peers can dial, not \"%s\"",
+                    advertise);
     return read_ports(choose(options->ports, "COORD_PORTS", NULL), settings);
 }
 

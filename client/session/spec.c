@@ -150,6 +150,8 @@ static coord_status parse_path(const struct rule *rule, const char *value, void 
 
 static coord_status parse_input(const struct rule *rule, const char *value, void *field)
 {
+    if (strstr(value, "://") && value[strcspn(value, "/") + 1] == '/' && access(value, F_OK))
+        return bad_value(rule, value, "a local path (list URLs in a --manifest)");
     Wire__InputSpec *input = field;
     ProtobufCBinaryData *paths = reallocarray(input->paths, input->n_paths + 1, sizeof *paths);
     if (!paths)
@@ -225,6 +227,11 @@ const struct spec_option *spec_option(size_t index)
     return index < sizeof rules / sizeof *rules ? &rules[index].option : NULL;
 }
 
+bool spec_is_value(const char *word)
+{
+    return word && strncmp(word, "--", 2) != 0;
+}
+
 static const struct rule *find_rule(const char *word)
 {
     size_t length = strcspn(word, "=");
@@ -242,7 +249,7 @@ static coord_status parse_words(const char *const *words, struct draft *draft)
         if (!rule)
             return fail(COORD_ERR_ARGUMENT, "'%s' is not a job option; see coordctl create --help", *words);
         const char *equals = strchr(*words, '=');
-        const char *value = equals ? equals + 1 : rule->option.argument ? *++words : NULL;
+        const char *value = equals ? equals + 1 : rule->option.argument && spec_is_value(words[1]) ? *++words : NULL;
         if (rule->option.argument && (!value || !*value))
             return fail(COORD_ERR_ARGUMENT, "--%s needs a value: %s", rule->option.name, rule->option.argument);
         coord_status status = rule->parse(rule, value, (char *)draft + rule->offset);

@@ -66,6 +66,10 @@ def test_a_wrong_command_line_says_what_is_wrong(daemon):
         ("create -n 2 --header", "needs --input"),
         ("create -n 2 --on-failure retry", "fail, replace or shrink"),
         ("create -n 2 --min-size 3", "--min-size"),
+        ("create -n 2 --name --header", "--name needs a value"),
+        ("cancel 1 --reason --address x", "--reason needs a value"),
+        ("create -n 2 --input hdfs://nn/a", "list URLs in a --manifest"),
+        ("run -n 2 --input /bin/false /bin/true --header -- true", "'/bin/true' (quote a glob"),
         ("run -n 2", "too few arguments"),
         ("tree", "say which job"),
         ("cancel", "too few arguments"),
@@ -74,6 +78,7 @@ def test_a_wrong_command_line_says_what_is_wrong(daemon):
     ]:
         result = daemon.ctl(*line.split(), status=2)
         assert reason in result.stderr and not result.stdout
+    assert "say which job" in daemon.ctl("wait", env={"COORD_JOB": ""}, status=2).stderr
     for command in "status", "tree", "wait", "cancel", "watch":
         assert daemon.ctl(command, "fit", status=1).stderr == 'coordctl: there is no job named "fit"\n'
     assert "No jobs." in daemon.ctl("status").stdout

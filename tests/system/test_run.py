@@ -39,6 +39,12 @@ def test_lines_stay_whole_and_in_order_in_a_flood(daemon):
         assert own == [*map(str, range(1, 30001)), str(rank) * 200000]
 
 
+@pytest.mark.parametrize("address", ["0.0.0.0", "::0"])
+def test_a_wildcard_address_is_not_advertised(daemon, address):
+    result = daemon.ctl("run", "-n", 1, PUPPET, "join", env={"COORD_ADVERTISE": address}, status=None)
+    assert "must be an address that peers can dial" in result.stdout
+
+
 def test_workers_that_join_reduce(daemon):
     result = daemon.ctl("run", "--size=4", "--", PUPPET, "join", "allreduce int32 sum 5")
     assert all(f"[{rank}] ok {rank} 4 1\n" in result.stdout for rank in range(4))
@@ -51,7 +57,7 @@ def test_workers_that_join_reduce(daemon):
         (["on 1 exit 3", "join"], r"rank 1 exited with status 3"),
         (["on 1 exit 0", "join"], r"rank 1 exited without joining"),
         (["join", "barrier", "on 1 kill 9", "barrier"], r"rank 1 \(host .*, pid \d+\) .*killed by SIGKILL"),
-        (["join", "barrier", "on 1 exit 0", "barrier"], r"rank 1 \(host .*\) (died|exited without calling)"),
+        (["join", "barrier", "on 1 exit 0", "barrier"], r"rank 1 \(host .*\) .*exited without calling coord_leave$"),
         (["join", "barrier", "on 1 abort no disk", "barrier"], r"rank 1 \(host .*\) aborted: no disk"),
         (["join", "leave", "on 1 exit 4"], r"rank 1 exited with status 4"),
     ],
@@ -62,7 +68,11 @@ def test_a_failed_worker_fails_the_run_and_the_first_cause_comes_last(daemon, co
     assert daemon.job(1)["state"] == "failed"
 
 
-def test_a_command_that_cannot_start_is_named(daemon):
+def test_a_command_that_cannot_start_is_named(daemon, tmp_path):
+    (tmp_path / "script").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (tmp_path / "script").chmod(0o700)
+    assert "#! line ends in CRLF" in daemon.ctl("run", "-n", 1, tmp_path / "script", status=1).stderr
+    assert "put sh -c before" in daemon.ctl("run", "-n", 1, "echo hello", status=1).stderr
     result = daemon.ctl("run", "-n", 2, "./no-such-program", status=1)
     assert result.stderr.endswith("cannot run ./no-such-program: No such file or directory\n")
 
@@ -193,6 +203,15 @@ def test_replace_starts_a_failed_command_again_up_to_max_restarts(daemon, tmp_pa
     assert result.stderr.count("rank 1 exited with status 1; starting it again") == restarts
     assert [len((tmp_path / rank).read_text()) for rank in "01"] == [1, restarts + 1]
     assert ("--max-restarts" in last_line(result.stderr)) == bool(status)
+
+
+def test_the_first_cause_is_not_given_a_replacements_ending(daemon, tmp_path):
+    """Rank 0 outlasts rank 1's first process, and does not recover; the second exits without joining."""
+    first = f"[ $COORD_RANK = 0 ] && {{ {PUPPET} join barrier 'compute 600000'; }}; [ $life = 2 ] && exit 7"
+    command = lives(tmp_path, f"{first}; exec {PUPPET} join barrier 'kill 9'")
+    result = daemon.ctl("run", "-n", 2, "--on-failure", "replace", "--max-restarts", 1, *command, status=1)
+    assert "rank 1 was killed by SIGKILL; starting it again" in result.stderr
+    assert "; it exited with status 7" not in last_line(result.stderr)
 
 
 def test_a_frozen_worker_is_killed_and_its_replacement_never_is(sandbox, tmp_path):
