@@ -4,6 +4,9 @@
  * with the others' cursors, and the second shows that all copies are complete. Only then is the old one dropped. So
  * after any failure the ranks hold commit n, n + 1 or both, and all of them hold the lowest of their newest.
  *
+ * Until the outcome is known, the caller's own buffer is the new copy of the state. After success it overwrites the old
+ * one, so a second copy takes up memory and cache only after a failure or a change of size.
+ *
  * A new plan of the input does not make a new commit: with its cursors it leaves the same records unread. */
 #include "client/base/clock.h"
 #include "client/base/error.h"
@@ -72,14 +75,6 @@ static void settle(struct commits *commits, uint64_t number)
     commits->has_spare = false;
 }
 
-static coord_status fill(ProtobufCBinaryData *part, const void *bytes, size_t size)
-{
-    coord_status status = part_resize(part, size);
-    if (!status && size)
-        memcpy(part->data, bytes, size);
-    return status;
-}
-
 static size_t cursors_size(coord_group *group)
 {
     const struct share *share = worker_share(group->worker);
@@ -121,7 +116,9 @@ static coord_status originate(coord_group *group, struct commits *commits, const
     commits->kept.number = 0;
     commits->kept.layout = worker_layout(group->worker);
     commits->kept.parts[PART_PLAN].len = commits->kept.parts[PART_CURSORS].len = 0;
-    return fill(&commits->kept.parts[PART_STATE], state, size);
+    if (!(status = part_resize(&commits->kept.parts[PART_STATE], size)) && size)
+        memcpy(commits->kept.parts[PART_STATE].data, state, size);
+    return status;
 }
 
 /* Shares out what the commit leaves unread, unless its plan suits this generation. */
@@ -277,20 +274,21 @@ coord_status coord_recover_view(coord_group *group, const void **state, size_t *
 
 /* ---- Committing ---- */
 
-static coord_status checkpoint(coord_group *group, struct commits *commits)
+static coord_status checkpoint(coord_group *group, struct commits *commits, const void *state)
 {
     if (group->rank || !commits->checkpoints.directory || clock_ms() < commits->next_checkpoint)
         return COORD_OK;
     struct commit whole = commits->spare;
     whole.layout = commits->kept.layout;
+    whole.parts[PART_STATE].data = (uint8_t *)state;
     whole.parts[PART_PLAN] = commits->kept.parts[PART_PLAN];
     coord_status status = checkpoint_write(&commits->checkpoints, &whole);
     commits->next_checkpoint = clock_ms() + worker_spec(group->worker)->checkpoint_interval_ms;
     return status;
 }
 
-/* Copies the state and all ranks' cursors into the spare. COORD_ERR_ARGUMENT comes before any collective. */
-static coord_status prepare(coord_group *group, struct commits *commits, const void *state, size_t size)
+/* Gives the spare all ranks' cursors, and room for the state. COORD_ERR_ARGUMENT comes before any collective. */
+static coord_status prepare(coord_group *group, struct commits *commits, size_t size)
 {
     struct share *share = worker_share(group->worker);
     ProtobufCBinaryData *cursors = &commits->spare.parts[PART_CURSORS];
@@ -298,7 +296,7 @@ static coord_status prepare(coord_group *group, struct commits *commits, const v
     coord_status status;
     if ((status = part_resize(cursors, each * group->size)) ||
         (share && (status = share_save_cursors(share, cursors->data + each * group->rank))) ||
-        (status = fill(&commits->spare.parts[PART_STATE], state, size)))
+        (status = part_resize(&commits->spare.parts[PART_STATE], size)))
         return status;
     commits->spare.number = commits->kept.number + 1;
     return !share ? COORD_OK
@@ -323,12 +321,17 @@ coord_status coord_commit(coord_group *group, const void *state, size_t size)
                                         "commit there would lose it: commit in the pass's last sync");
     if (commits->has_spare) /* the last commit failed, and may yet be the one to go back to */
         return group_check(group);
-    status = prepare(group, commits, state, size);
-    if (status == COORD_ERR_ARGUMENT)
-        return status;
-    commits->has_spare = !status;
+    if ((status = prepare(group, commits, size)))
+        return status == COORD_ERR_ARGUMENT ? status : group_fail(group, status);
     uint64_t votes[] = {worker_has_newcomers(group->worker), size, ~(uint64_t)size};
-    if (status || (status = checkpoint(group, commits)) || (status = agree(group, "commit", votes, 3)))
+    if (!(status = checkpoint(group, commits, state)))
+        status = agree(group, "commit", votes, 3);
+    if (!status && votes[1] == ~votes[2] && size == commits->kept.parts[PART_STATE].len)
+        swap_part(commits, PART_STATE);
+    if (size)
+        memmove(commits->spare.parts[PART_STATE].data, state, size); /* it may be coord_recover_view's */
+    commits->has_spare = true;
+    if (status)
         return group_fail(group, status);
     if (votes[1] != ~votes[2])
         return group_fail(group,

@@ -5,7 +5,7 @@
  *   recover [EXTRA]     ok STATE; the buffer has EXTRA bytes after the totals, by default as many as last time
  *   view                ok STATE, by coord_recover_view
  *   step RECORDS        ok STATE, after reading up to that many on each rank
- *   commit [EXTRA]      ok STATE                      crash: commits a state that cannot be read
+ *   commit [EXTRA]      ok STATE                      crash: commits a state that cannot be read | die
  *   run RECORDS PASSES  ok STATE, at the end of the loop. With 0 passes it ends at the first pass after SIGUSR1
  *   subgroup | barrier  make a subgroup; use it       leave: checks that no descriptor has leaked */
 #include <coordclient.h>
@@ -151,6 +151,8 @@ static coord_status obey(const char *line)
         extra = first;
     if (!strcmp(word, "recover"))
         return checked(coord_recover(group, &state, SIZE(extra)));
+    if (!strcmp(word, "die"))
+        raise(SIGKILL);
     if (!strcmp(word, "crash")) {
         signal(SIGSEGV, SIG_DFL);
         return coord_commit(group, mmap(NULL, SIZE(0), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), SIZE(0));

@@ -83,11 +83,13 @@ def test_two_die_at_once_and_the_rest_are_renumbered(daemon, create, records, la
 
 def test_a_death_inside_commit(daemon, create, records, layout):
     workers = team(daemon, create(3, "shrink"), 3, layout)
-    committed = advance(workers)
-    workers.pop(1).send("crash")
+    stepped = agreed(workers, "step 7")
+    victim = workers.pop(1)
+    victim.send("crash")  # once it knows that all hold the commit
     send(workers, "commit")
-    assert all("rank 1 " in worker.error(Code.LOST) for worker in workers)
-    assert agreed(workers, "recover") == committed
+    assert victim.wait() == -signal.SIGSEGV
+    assert all(worker.answer().code in (Code.OK, Code.LOST) for worker in workers)
+    assert agreed(workers, "recover") == stepped
     finish(daemon, workers, records)
 
 
@@ -314,7 +316,7 @@ def test_shrinking_twice_counts_each_record_once_in_every_format(daemon, tmp_pat
 
 @pytest.mark.parametrize("policy", ["replace", "shrink"])
 def test_run_exits_0_whoever_died_on_the_way(daemon, tmp_path, records, policy):
-    once = f'[ "$COORD_RANK" = 0 ] && mkdir {tmp_path}/once 2>&- && death=crash'
+    once = f'[ "$COORD_RANK" = 0 ] && mkdir {tmp_path}/once 2>&- && death=die'
     script = f"{once}; exec {SURVIVOR} join recover $death 'run 9 2'"
     result = daemon.ctl("run", "-n", 3, "--input", tmp_path / "data", "--on-failure", policy, "--", "sh", "-c", script)
     assert state_of(result.stdout.splitlines()[-1].partition(" ok ")[2])[:3] == totals(records, 2)
