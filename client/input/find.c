@@ -9,6 +9,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct finder {
     struct pieces *files;
@@ -115,13 +116,32 @@ static int stop_if_unreadable(const char *directory, int error)
     return 1;
 }
 
+/* Directories that exist as written are no pattern: a relative glob starts with the current one, whatever its name. */
+static char *quote_directories(char *pattern)
+{
+    const char *literal_end = pattern;
+    for (char *slash = strchr(pattern, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (!access(pattern, F_OK))
+            literal_end = slash;
+        *slash = '/';
+    }
+    char *quoted = calloc(2, strlen(pattern) + 1), *to = quoted;
+    for (const char *from = pattern; quoted && *from; *to++ = *from++)
+        if (from < literal_end && strchr("*?[{\\", *from))
+            *to++ = '\\';
+    return quoted;
+}
+
 static coord_status expand(struct finder *finder, char *pattern)
 {
     struct stat facts;
     if (!strpbrk(pattern, "*?[{") || !lstat(pattern, &facts))
         return walk(finder, pattern);
     glob_t matches = {0};
-    int result = glob(pattern, GLOB_NOSORT | GLOB_BRACE, stop_if_unreadable, &matches);
+    char *quoted = quote_directories(pattern);
+    int result = quoted ? glob(quoted, GLOB_NOSORT | GLOB_BRACE, stop_if_unreadable, &matches) : GLOB_NOSPACE;
+    free(quoted);
     coord_status status = result == GLOB_NOSPACE ? fail_memory() : result == GLOB_ABORTED ? COORD_ERR_INPUT : COORD_OK;
     if (!result)
         qsort(matches.gl_pathv, matches.gl_pathc, sizeof *matches.gl_pathv, compare_paths);

@@ -60,6 +60,13 @@ def test_each_file_is_listed_once_and_in_a_fixed_order(daemon, tmp_path):
     assert b"".join(shares(daemon, 2, *inputs)).decode().split() == "g/1.txt g/2.txt d/B d/a/z d/b _own x[1]".split()
 
 
+@pytest.mark.parametrize("name", ["run[1]", "run{1,2}", "run?", "run\\1"])
+def test_a_relative_glob_stays_in_the_current_directory_whatever_its_name(sandbox, tmp_path, name):
+    write(tmp_path, {f"{name}/a.txt": b"right\n", "run1/a.txt": b"wrong\n"})
+    result = sandbox.ctl("run", "--private", "-n1", "--input", "*.txt", "coordctl", "cat", cwd=tmp_path / name)
+    assert result.stdout == "[0] right\n"
+
+
 def test_bad_input_is_refused_with_its_cause(sandbox, tmp_path):
     text = b"a,b\n1,2\n"
     files = {
