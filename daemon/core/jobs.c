@@ -168,6 +168,9 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
         snprintf(text, sizeof text, "the last job of this name, job %" PRIu64 ", %s%s%s%s", older->id,
                  older->state == JOB_SUCCEEDED || older->state == JOB_FAILED ? "" : "ended as ",
                  job_state_name(older->state), cause ? ": " : "", cause ? cause->message : "");
+        char *earlier = strstr(text, "; the last job of this name"); /* or each retry's error would be longer */
+        if (earlier)
+            *earlier = '\0';
         record.predecessor = text;
     }
     struct job *job = job_add(core, ++core->counters.last_job, must(frame_copy(&record)));
