@@ -82,12 +82,14 @@ static coord_status step(coord_schedule *schedule, bool more, int64_t window)
     coord_status status = vote(group, "sync", &ballot, sizeof ballot);
     if (status)
         return status;
-    if (ballot.rule != ~ballot.rule_complement || ballot.amount != ~ballot.amount_complement)
-        return group_fail(group, fail(COORD_ERR_MISMATCH,
-                                      "the ranks' sync schedules differ: rules from %lld to %lld, amounts from %lld to "
-                                      "%lld",
-                                      (long long)ballot.rule, (long long)~ballot.rule_complement,
-                                      (long long)ballot.amount, (long long)~ballot.amount_complement));
+    if (ballot.rule != ~ballot.rule_complement)
+        return group_fail(group, fail(COORD_ERR_MISMATCH, "the ranks' sync schedules differ: rules from %d to %d",
+                                      (int)ballot.rule, (int)~ballot.rule_complement));
+    double unit = schedule->rule == COORD_SYNC_SECONDS ? 1e9 : 1;
+    if (ballot.amount != ~ballot.amount_complement)
+        return group_fail(group,
+                          fail(COORD_ERR_MISMATCH, "the ranks' sync schedules differ: amounts from %.10g to %.10g",
+                               (double)ballot.amount / unit, (double)~ballot.amount_complement / unit));
     schedule->complete = ballot.idle;
     schedule->sync.last = schedule->complete;
     if (schedule->rule != COORD_SYNC_WINDOWS)
