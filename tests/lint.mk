@@ -3,10 +3,10 @@
 LINT_PACKAGES := clang-format clang-tidy shellcheck mypy
 .PHONY: lint-deps lint-format lint-scripts format
 
-FILES ?= $(shell find .ci client conf daemon docs proto systemd tests -type f -not -path '*/build/*')
+FILES ?= $(shell find .ci client conf daemon docs proto systemd tests -type f -not -path '*/build/*' -not -name '*.pyc')
 C_FILES = $(filter %.c %.h %.cc,$(FILES))
 PYTHON_FILES = $(filter %.py,$(FILES))
-SHELL_FILES = $(shell grep -lE -m1 -d skip '^.!/.*[/ ](ba)?sh$$|^. shellcheck shell=' $(FILES) /dev/null)
+SHELL_FILES = $(shell awk '/^.!.*[/ ](ba)?sh$$|^. shellcheck shell=/ { print FILENAME } { nextfile }' $(FILES) /dev/null)
 RUFF := $(or $(shell command -v ruff),$(HOME)/.cache/coordinatord/ruff/bin/ruff)
 
 lint-deps:
