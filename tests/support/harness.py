@@ -42,6 +42,11 @@ T = TypeVar("T")
 Json = dict[str, Any]
 Variables = Mapping[str, object]
 
+# Under nohup or a shell's `&` these arrive ignored, which the programs under test would inherit. A handler they do not.
+for _number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, signal.default_int_handler if _number == signal.SIGINT else lambda *_: None)
+
 
 def wait_until(look: Callable[[], T], holds: Callable[[T], object] = bool, timeout: float = PATIENCE) -> T:
     """Looks again and again until what it sees holds, and returns that."""
