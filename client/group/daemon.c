@@ -56,8 +56,7 @@ void worker_post_heartbeat(struct worker *worker, struct session *session)
             continue;
         struct team_progress progress;
         team_progress(group->team, &progress);
-        if (!group->id)
-            tree_note_progress(worker, progress.operations);
+        tree_note_progress(worker, &group->tree, progress.operations);
         Wire__Progress *report = groups[heartbeat.n_groups] = &reports[heartbeat.n_groups];
         heartbeat.n_groups++;
         wire__progress__init(report);

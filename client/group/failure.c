@@ -60,7 +60,8 @@ void worker_end_generation(struct worker *worker, const struct cause *cause)
     if (worker->ended.code)
         return;
     worker->ended = *cause;
-    tree_tell(worker, false);
+    for (const coord_group *group = &worker->group; group; group = group->next)
+        tree_tell(worker, &group->tree);
     if (worker->alarm)
         alarm_raise(worker->alarm);
     pthread_cond_broadcast(&worker->changed);

@@ -11,7 +11,7 @@
 enum {
     LINK_MS = 60 * 1000, /* all peers are listening by now, so only a firewall makes it take long */
     VERDICT_MS = 2000,   /* the daemon keeps the same deadline, and its message says who is missing */
-    TREE_CHANNEL = 1,    /* a group's data links use its id */
+    TREE_CHANNEL = 1,    /* added to a group's id, which is even and is the channel of its data links */
 };
 
 char *peer_label(char out[LINK_LABEL], int rank, const char *host, uint32_t pid)
@@ -69,24 +69,24 @@ coord_status group_link(coord_group *group, const Wire__Placement *placement, co
     struct link_peer *peers = calloc(placement->n_peers + 1, sizeof *peers);
     struct team_link *links = calloc(placement->n_peers + 1, sizeof *links);
     coord_status status = peers && links ? COORD_OK : fail_memory();
-    size_t data = 0, tree = 0; /* the data links come first; a subgroup has no tree of its own */
+    size_t data = 0, tree = 0; /* the data links come first */
     for (size_t i = 0; !status && i < placement->n_peers; i++)
         if (!in_tree(placement->peers[i])) {
             describe_peer(placement->peers[i], group->id, job_ranks, &peers[data]);
             links[data] = (struct team_link){&peers[data], (int)placement->peers[i]->index};
             data++;
         }
-    for (size_t i = 0; !status && !job_ranks && i < placement->n_peers && tree < NEIGHBOURS; i++)
+    for (size_t i = 0; !status && i < placement->n_peers && tree < NEIGHBOURS; i++)
         if (in_tree(placement->peers[i]))
-            describe_peer(placement->peers[i], TREE_CHANNEL, NULL, &peers[data + tree++]);
+            describe_peer(placement->peers[i], group->id + TREE_CHANNEL, job_ranks, &peers[data + tree++]);
 
     int64_t patience = worker->settings.join_timeout_ms;
     int64_t deadline = clock_ms() + (patience < LINK_MS ? patience : LINK_MS);
     if (!status)
         status = link_connect(worker->listener, &worker->self, peers, data + tree, worker->alarm, deadline);
-    if (!status && !job_ranks) {
+    if (!status) {
         worker_lock(worker);
-        tree_watch(worker, peers + data, tree);
+        tree_watch(worker, &group->tree, peers + data, tree);
         worker_unlock(worker);
     }
     if (!status)
@@ -96,20 +96,30 @@ coord_status group_link(coord_group *group, const Wire__Placement *placement, co
     return status ? group_failed(group, status) : COORD_OK;
 }
 
-void worker_drop_generation(struct worker *worker, bool goodbye)
+void group_unlink(coord_group *group, bool goodbye)
 {
-    for (coord_group *group = &worker->group; group; group = group->next) {
-        worker_lock(worker);
-        struct team *team = group->team;
-        group->team = NULL;
-        group->timed_out = false;
-        worker_unlock(worker);
-        team_close(team, goodbye);
-    }
+    struct worker *worker = group->worker;
+    struct team_progress progress = {0};
+    worker_lock(worker);
+    struct team *team = group->team;
+    group->team = NULL;
+    group->timed_out = false;
+    worker_unlock(worker);
+    if (team)
+        team_progress(team, &progress);
+    team_close(team, goodbye);
     worker_lock(worker);
     if (goodbye)
-        tree_tell(worker, true);
-    tree_close(worker);
+        tree_say_goodbye(worker, &group->tree, progress.operations);
+    tree_close(worker, &group->tree);
+    worker_unlock(worker);
+}
+
+void worker_drop_generation(struct worker *worker, bool goodbye)
+{
+    for (coord_group *group = &worker->group; group; group = group->next)
+        group_unlink(group, goodbye);
+    worker_lock(worker);
     alarm_free(worker->alarm);
     worker->alarm = NULL;
     worker_unlock(worker);

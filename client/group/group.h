@@ -3,6 +3,7 @@
 #define CLIENT_GROUP_GROUP_H
 
 #include "client/collective/team.h"
+#include "client/group/tree.h"
 #include "proto/coord.pb-c.h"
 
 #include <coordclient.h>
@@ -25,6 +26,7 @@ struct coord_group {
     size_t unit;
     void *context;
     struct coord_group *next; /* the worker's groups, starting with the job's own */
+    struct tree tree;
 };
 
 /* Runs a collective. A failure ends the generation, and the result is the generation's first cause. */

@@ -23,8 +23,6 @@ static struct worker *worker_new(void)
         return NULL;
     worker->group.worker = worker;
     worker->epoll = worker->interrupts[0] = worker->interrupts[1] = -1;
-    for (int i = 0; i < NEIGHBOURS; i++)
-        worker->neighbours[i].fd = -1;
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);

@@ -80,7 +80,7 @@ static coord_status form(coord_group *parent, struct card *cards, coord_group **
             cards[group->size++] = cards[rank];
     }
     const uint64_t origin[] = {parent->id, parent->splits, (uint64_t)cards[0].job_rank};
-    group->id = text_hash(TEXT_HASH_START, origin, sizeof origin) | 2; /* 0 and 1 are the job's own channels */
+    group->id = text_hash(TEXT_HASH_START, origin, sizeof origin) << 2 | 2; /* even, and never 0 */
     worker_lock(worker);
     group->next = worker->group.next;
     worker->group.next = group;
@@ -146,12 +146,14 @@ void subgroup_free(coord_group *group)
 {
     struct worker *worker = group->worker;
     worker_lock(worker);
+    bool goodbye = !worker->failure_returned && !worker->over.code;
+    worker_unlock(worker);
+    group_unlink(group, goodbye);
+    worker_lock(worker);
     coord_group *before = &worker->group;
     while (before->next != group)
         before = before->next;
     before->next = group->next;
-    bool goodbye = !worker->failure_returned && !worker->over.code;
     worker_unlock(worker);
-    team_close(group->team, goodbye);
     free(group);
 }

@@ -1,6 +1,4 @@
-/* The links to this worker's neighbours in the spanning tree. They carry only news of failure, so that a death reaches
- * every rank at once, under the right name and without the daemon: each part of the tree that a dead rank leaves behind
- * holds one of its neighbours. */
+/* The notices that travel on a tree's links, and what a link's end means. */
 #include "client/group/worker.h"
 
 #include <errno.h>
@@ -20,19 +18,16 @@ static void neighbour_close(struct worker *worker, struct neighbour *neighbour)
     neighbour->fd = -1;
 }
 
-void tree_close(struct worker *worker)
+void tree_close(struct worker *worker, struct tree *tree)
 {
-    for (int i = 0; i < NEIGHBOURS; i++) {
-        neighbour_close(worker, &worker->neighbours[i]);
-        worker->neighbours[i].left = false;
-    }
+    while (tree->count > 0)
+        neighbour_close(worker, &tree->neighbours[--tree->count]);
 }
 
 /* A rank that leaves cuts the tree, and some part may hold none of the ranks that exchange data with it. */
-void tree_note_progress(struct worker *worker, uint64_t operations)
+void tree_note_progress(struct worker *worker, const struct tree *tree, uint64_t operations)
 {
-    worker->operations = operations;
-    for (const struct neighbour *each = worker->neighbours; each < worker->neighbours + NEIGHBOURS; each++)
+    for (const struct neighbour *each = tree->neighbours; each < tree->neighbours + tree->count; each++)
         if (each->left && each->operations < operations) {
             struct cause cause;
             cause_set(&cause, COORD_ERR_LEFT, -1, "rank %d left after operation %" PRIu64, each->rank,
@@ -42,33 +37,44 @@ void tree_note_progress(struct worker *worker, uint64_t operations)
 }
 
 /* A link carries three small notices at most, so a send never finds it full. One that fails shows on reading. */
-void tree_tell(struct worker *worker, bool leaving)
+static void send_notice(struct worker *worker, const struct tree *tree, bool leaving, uint64_t operations)
 {
     Wire__Cause wire;
     Wire__Notice notice = WIRE__NOTICE__INIT;
     notice.cause = cause_to_wire(&worker->ended, &wire);
     notice.leaving = leaving;
-    notice.operations = leaving ? worker->operations : 0;
+    notice.operations = operations;
     size_t size;
     uint8_t *frame = frame_pack(&notice, &size);
-    for (int i = 0; frame && i < NEIGHBOURS; i++)
-        if (worker->neighbours[i].fd >= 0)
-            send(worker->neighbours[i].fd, frame, size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    for (size_t i = 0; frame && i < tree->count; i++)
+        if (tree->neighbours[i].fd >= 0)
+            send(tree->neighbours[i].fd, frame, size, MSG_NOSIGNAL | MSG_DONTWAIT);
     free(frame);
 }
 
-void tree_watch(struct worker *worker, const struct link_peer *peers, size_t count)
+void tree_tell(struct worker *worker, const struct tree *tree)
+{
+    send_notice(worker, tree, false, 0);
+}
+
+void tree_say_goodbye(struct worker *worker, const struct tree *tree, uint64_t operations)
+{
+    send_notice(worker, tree, true, operations);
+}
+
+void tree_watch(struct worker *worker, struct tree *tree, const struct link_peer *peers, size_t count)
 {
     int error = 0;
+    tree->count = count;
     for (size_t i = 0; i < count; i++) {
-        struct neighbour *neighbour = &worker->neighbours[i];
+        struct neighbour *neighbour = &tree->neighbours[i];
         *neighbour = (struct neighbour){.fd = peers[i].fd, .rank = peers[i].rank};
         memcpy(neighbour->label, peers[i].label, sizeof neighbour->label);
         struct epoll_event event = {.events = EPOLLIN, .data.ptr = neighbour};
         if (epoll_ctl(worker->epoll, EPOLL_CTL_ADD, neighbour->fd, &event))
             error = errno;
     }
-    tree_tell(worker, false);
+    tree_tell(worker, tree);
     if (error) {
         struct cause cause;
         errno = error;

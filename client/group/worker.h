@@ -1,8 +1,8 @@
 /* The inside of a worker, shared by the files that join, watch, link and recover it.
  *
  * The caller's thread runs collectives and links each generation. The session's thread hears from the daemon and from
- * the neighbours in the spanning tree. Whichever learns first that the generation has failed keeps that cause, passes
- * it along the tree and to the daemon, and raises the alarm that ends every wait. */
+ * the neighbours in each group's tree. Whichever learns first that the generation has failed keeps that cause, passes
+ * it along the trees and to the daemon, and raises the alarm that ends every wait. */
 #ifndef CLIENT_GROUP_WORKER_H
 #define CLIENT_GROUP_WORKER_H
 
@@ -19,21 +19,6 @@ struct cause {
     coord_status code;
     int rank;
     char message[LIMIT_MESSAGE];
-};
-
-enum {
-    NEIGHBOURS = 3
-}; /* a parent and two children */
-
-struct neighbour {
-    int fd; /* -1 if unused */
-    int rank;
-    char label[LINK_LABEL];
-    bool left; /* and `operations` is the number of its last collective */
-    uint64_t operations;
-    bool linked; /* it has all its links, so from now on it says why it closes this one */
-    size_t filled;
-    uint8_t buffer[FRAME_HEADER + LIMIT_GREETING];
 };
 
 struct worker {
@@ -64,9 +49,7 @@ struct worker {
     Wire__JobSpec *spec;
     struct share *share;
     uint32_t generation;
-    struct alarm *alarm; /* raised when `ended` is set */
-    struct neighbour neighbours[NEIGHBOURS];
-    uint64_t operations;    /* of the job's own group, at the last beat */
+    struct alarm *alarm;    /* raised when `ended` is set */
     struct cause ended;     /* why the generation ended */
     struct cause over;      /* why this worker can enter no other */
     struct cause parting;   /* what the daemon is to be told, if the worker gave up of itself */
@@ -108,13 +91,6 @@ bool worker_wait(struct worker *worker, int64_t deadline); /* for a change; fals
 /* failure.c. Turns a failure of a team or a link into the generation's first cause. */
 coord_status group_failed(coord_group *group, coord_status status);
 
-/* tree.c. These need the lock. */
-void tree_watch(struct worker *worker, const struct link_peer *peers, size_t count);
-void tree_read(struct worker *worker, struct neighbour *neighbour);
-void tree_tell(struct worker *worker, bool leaving);
-void tree_note_progress(struct worker *worker, uint64_t operations);
-void tree_close(struct worker *worker);
-
 /* daemon.c */
 struct session_hooks worker_hooks(struct worker *worker);
 void worker_say_goodbye(struct worker *worker);
@@ -129,6 +105,9 @@ void worker_drop_generation(struct worker *worker, bool goodbye);
 
 /* Links `group` as `placement` says and opens its team. `job_ranks` maps a subgroup's ranks; NULL for the job's own. */
 coord_status group_link(coord_group *group, const Wire__Placement *placement, const int *job_ranks);
+
+/* Closes its team and its tree, if it has them. Without `goodbye` the peers must have been told why. */
+void group_unlink(coord_group *group, bool goodbye);
 
 /* Waits for a generation after the present one, which must have ended, and links it; again if that one fails too.
  * COORD_END if the job has made its final commit and needs none. Any failure is final. */

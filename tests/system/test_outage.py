@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import Code, label, together
+from harness import Code, label, together, within
 
 QUICK = {"heartbeat_interval": 0.1, "unresponsive_after": 0.5, "dead_after": 1}
 
@@ -95,6 +95,21 @@ def test_a_rank_that_leaves_too_early_is_named_in_each_part_of_the_tree_that_it_
     for puppet in puppets:
         puppet.send("barrier")
     assert {puppet.error(Code.LEFT) for puppet in puppets} == {f"rank {rank} left after operation 1"}
+
+
+def test_a_death_is_named_in_a_subgroup_that_goes_on_after_the_other_ranks_have_left(daemon, layout):
+    puppets = daemon.team(9, layout)
+    *survivors, victim = [puppets[rank] for rank in (3, 4, 5, 6, 8)]
+    together(puppets, lambda puppet: f"split {int(puppet in [*survivors, victim])}")
+    together([puppets[rank] for rank in (0, 1, 2, 7)], "whole")
+    together([puppets[rank] for rank in (0, 1, 2, 7)], "leave")
+    daemon.kill()
+    for puppet in survivors:
+        puppet.send("barrier")
+    with within(1, survivors):
+        victim.kill()
+        messages = {puppet.error(Code.LOST) for puppet in survivors}
+    assert messages == {f"{label(victim)} died: its process ended before it left the job"}
 
 
 def test_a_rank_that_froze_during_the_outage_is_still_found(sandbox):
