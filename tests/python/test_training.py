@@ -170,6 +170,36 @@ def test_rounds(ranks):
     assert isinstance(errors[0], ZeroDivisionError) and "division by zero" in str(errors[1])
 
 
+def test_a_peers_failure_inside_the_work_function_is_survived(ranks):
+    def work(group):
+        def count(round, working_set):
+            if group.size == 2 and group.rank == 1:
+                group.latch("working").wait(least=1)
+                raise KeyError("broken")
+            if group.size == 2:
+                group.latch("working").count_up()
+                group.latch("working").count_down()
+                group.latch("never").wait(least=1)
+            return b"21"
+
+        group.recover()
+        with pytest.raises(Error, match="broken"):
+            group.rounds(count, Doubler())
+        group.recover()
+        return group.rounds(count, Doubler())
+
+    answer, error = ranks(2, work, "--on-failure", "shrink", raising=True)
+    assert answer == b"21" and isinstance(error, KeyError)
+
+
+def test_a_workers_own_error_inside_the_work_function_aborts_it(ranks):
+    def work(group):
+        return group.rounds(lambda *_: group.latch("owed").count_down() if group.rank else b"1", Doubler())
+
+    theirs, ours = ranks(2, work, raising=True)
+    assert (theirs.code, ours.code) == (Code.ABORTED, Code.ARGUMENT) and str(ours) in str(theirs)
+
+
 def test_dense_rows_outlive_everything_else(ranks):
     def work(group):
         dataset = group.dataset()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ctypes import c_void_p
 from typing import Any
 
-from ._library import check, lib
+from ._library import Error, check, lib
 
 _counting = threading.RLock()
 _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
@@ -100,16 +100,24 @@ def abort(group: Handle, reason: BaseException | str, job: bool = False) -> None
 
 
 class Guard:
-    """Runs the callbacks of one C call. The first exception ends them, and `check` raises it afterwards."""
+    """Runs the callbacks of one C call. The first exception ends them, and `check` raises it afterwards.
 
-    def __init__(self, group: Handle, failed: int | None = None) -> None:
-        self.group = group
+    It also aborts the worker. But the library's own Error may only echo a peer's death, from which the worker can
+    recover, so with `hand_back` C gets what that makes of the Error, and decides.
+    """
+
+    def __init__(self, group: Handle, failed: int | None = None, hand_back: Callable[[Error], int] | None = None):
+        self.group, self.hand_back = group, hand_back
         self.failed = failed  # what C gets from a callback that raised
         self.error: BaseException | None = None
 
     def fail(self, error: BaseException) -> None:
-        if self.error is None:
-            self.error = error
+        if self.error is not None:
+            return
+        self.error = error
+        if self.hand_back and isinstance(error, Error):
+            self.failed = self.hand_back(error)
+        else:
             abort(self.group, error)
 
     def run(self, function: Callable[..., int | None], *arguments: object) -> int | None:

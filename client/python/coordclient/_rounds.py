@@ -8,9 +8,9 @@ from typing import Any
 
 from ._arrays import Array, Buffer, address, raw
 from ._handle import Guard, Handle
-from ._library import coord_conductor, coord_rounds_options, copy_bytes, free, lib
+from ._library import Error, coord_conductor, coord_rounds_options, copy_bytes, free, lib
 
-_RAISED = create_string_buffer(b"a Python function raised an exception")
+LONGEST_MESSAGE = 2048  # the library cuts a sentence there
 
 
 class Conductor(ABC):
@@ -89,7 +89,13 @@ def run_rounds(
     conductor: Conductor | None,
     options: coord_rounds_options,
 ) -> bytes:
-    guard, callbacks = Guard(handle, addressof(_RAISED)), Callbacks(conductor, work)
+    why = create_string_buffer(b"a Python function raised an exception", LONGEST_MESSAGE + 1)
+
+    def hand_back(error: Error) -> int:
+        why.value = str(error).encode(errors="replace")[:LONGEST_MESSAGE]
+        return addressof(why)
+
+    guard, callbacks = Guard(handle, addressof(why), hand_back), Callbacks(conductor, work)
 
     def fill(struct: coord_conductor | coord_rounds_options) -> None:
         for name, kind, *_ in struct._fields_:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._handle import Guard, Handle
-from ._library import Code, Error, check, coord_sync_function, integer, lib
+from ._library import Code, check, coord_sync_function, integer, lib
 
 
 class Sync(NamedTuple):
@@ -17,15 +17,6 @@ class Sync(NamedTuple):
     rows: int  # this rank's, since the sync before: its weight for Group.average
     window: int
     last: bool
-
-
-class SyncGuard(Guard):
-    """The library's own errors go back to it in place of an abort, so that the worker can still recover."""
-
-    def fail(self, error: BaseException) -> None:
-        if self.error is None and isinstance(error, Error):
-            self.error, self.failed = error, error.code
-        super().fail(error)
 
 
 class Schedule:
@@ -61,7 +52,7 @@ def run_pass(
         results.append(lib.coord_schedule_end(pointer))
 
     results: list[int] = []
-    guard = SyncGuard(group, Code.ABORTED)
+    guard = Guard(group, Code.ABORTED, lambda error: error.code)
     callback, pointer = coord_sync_function(partial(guard.run, sync)), c_void_p()
     with group as owner:
         check(lib.coord_schedule_begin(owner, rule, amount, rows, callback, None, byref(pointer)))
