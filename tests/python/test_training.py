@@ -221,6 +221,16 @@ def test_dense_rows_outlive_everything_else(ranks):
         matrix.setflags(write=True)
 
 
+def test_rows_of_different_types_are_named(ranks):
+    def work(group):
+        dataset = group.dataset()
+        dataset.append([[1.5 if group.rank else 1]], [0])
+        dataset.finish()
+
+    for error in ranks(2, work, raising=True):
+        assert re.search(r"rank 0 .*\(int64 values, labels\), but rank 1 .*\(float64 values, labels\)", str(error))
+
+
 def test_sparse_rows_and_bad_ones(ranks):
     def work(group):
         dataset = group.dataset()
