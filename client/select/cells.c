@@ -64,6 +64,9 @@ static const char *cut(const char *at, const char *end, char delimiter, struct c
 struct row cells_split(const char *text, size_t length, char delimiter, struct cell *cells, size_t room)
 {
     struct row row = {0};
+    /* Spaces in a run are one delimiter, so an empty cell at the end would hide one that is missing further left. */
+    while (delimiter == ' ' && length && text[length - 1] == ' ')
+        length--;
     for (const char *at = text, *end = text + length;; at++) {
         struct cell cell;
         at = cut(at, end, delimiter, &cell, &row);

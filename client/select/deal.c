@@ -15,6 +15,8 @@ enum {
     BATCH_BYTES = 4 << 20 /* of rows in one exchange */
 };
 
+#define OUTLIER_SHARE 0.75 /* of the variance; among the fewest rows, one can have at most 7/8 */
+
 struct card {
     struct tag tag;
     uint64_t suit;  /* orders the classes by their rows, so that their names do not matter */
@@ -48,6 +50,18 @@ static size_t sort_cards(struct table *table, struct card *cards)
     return classes;
 }
 
+/* Least squares would choose the columns for such a row alone, which may be a total or a code such as 99999. */
+static int find_outlier(const struct card *sorted, size_t count)
+{
+    double sum = 0, squares = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += sorted[i].tag.label;
+    double mean = sum / (double)count, below = mean - sorted[0].tag.label, above = sorted[count - 1].tag.label - mean;
+    for (size_t i = 0; i < count; i++)
+        squares += (sorted[i].tag.label - mean) * (sorted[i].tag.label - mean);
+    return (above * above > OUTLIER_SHARE * squares) - (below * below > OUTLIER_SHARE * squares);
+}
+
 static coord_status line_up(struct table *table, const struct pile *pile, struct card *cards)
 {
     size_t classes = sort_cards(table, cards);
@@ -55,8 +69,10 @@ static coord_status line_up(struct table *table, const struct pile *pile, struct
         return complain("the label '%s' has the same value in every row", table->label);
     /* Whole numbers that hardly repeat are a quantity too. */
     if (pile->kind == LABEL_NUMBERS ||
-        (pile->kind == LABEL_WHOLE && (classes > FEW_CLASSES || 2 * classes > table->total)))
+        (pile->kind == LABEL_WHOLE && (classes > FEW_CLASSES || 2 * classes > table->total))) {
+        table->outlier = find_outlier(cards, table->total);
         return isfinite(table->unit) ? COORD_OK : complain("the label '%s' is too large to square", table->label);
+    }
     if (classes > LIMIT_CLASSES)
         return complain("the label '%s' has %zu classes, past the limit of %d", table->label, classes, LIMIT_CLASSES);
     for (const struct card *card = cards + 1; card < cards + table->total; card++)

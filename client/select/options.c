@@ -146,12 +146,13 @@ static bool is(const char *text, const char *word)
     return text && !strcmp(text, word);
 }
 
-static bool has(const struct words *words, const char *word)
+/* The word after the last `option`, or NULL. */
+static const char *value_of(const struct words *words, const char *option)
 {
-    for (size_t i = 0; i < words->count; i++)
-        if (is(words->at[i], word))
-            return true;
-    return false;
+    for (size_t i = words->count; i--;)
+        if (is(words->at[i], option))
+            return words->at[i + 1];
+    return NULL;
 }
 
 static coord_status settle(struct options *options)
@@ -171,14 +172,14 @@ static coord_status settle(struct options *options)
         return complain("--cross %g and --mutate %g add up to more than 1", options->cross, options->mutate);
     if (!options->job.count)
         return COORD_OK;
-    if (!has(&options->job, "--input") && !has(&options->job, "--manifest"))
+    if (!value_of(&options->job, "--input") && !value_of(&options->job, "--manifest"))
         return complain("%s goes with --input: under coordctl run, put it before the --", options->job.at[0]);
-    if (!has(&options->job, "--format")) {
-        if (delimiter) {
-            add(&options->job, "--delimiter");
-            add(&options->job, options->delimiter);
-        }
+    const char *format = value_of(&options->job, "--format");
+    if (!format)
         add(&options->job, "--format=csv");
+    if (delimiter && (!format || is(format, "csv"))) {
+        add(&options->job, "--delimiter");
+        add(&options->job, options->delimiter);
     }
     return COORD_OK;
 }

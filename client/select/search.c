@@ -332,6 +332,8 @@ coord_status search_run(coord_group *group, const struct table *table, const str
         coord_rounds_options rounds = {sizeof rounds, &judge, work, &search, "finalists", .max_rounds = 1};
         status = coord_rounds(group, &rounds, &answer, &size);
     }
+    if (status == COORD_ERR_LIMIT)
+        complain("%s; lower --keep, --population or the number of workers", coord_last_error());
     *report = answer;
     free(sets);
     free(search.losses);

@@ -75,16 +75,16 @@ static coord_status complain_at(struct sheet *sheet, size_t column, const char *
     const char *path;
     uint64_t line;
     coord_status status = coord_reader_origin(sheet->reader, &path, NULL, &line);
-    bool named = sheet->has_header && column < sheet->width;
+    const char *name = sheet->has_header && column < sheet->width ? sheet->names[column] : "";
     return status ? status
-                  : complain("%s, line %ju, column %zu%s%.80s%s: %s", path, (uintmax_t)line, column + 1,
-                             named ? " (" : "", named ? sheet->names[column] : "", named ? ")" : "", fault);
+                  : complain("%s, line %ju, column %zu%s%.*s%s: %s", path, (uintmax_t)line, column + 1,
+                             *name ? " (" : "", clip(name, 80), name, *name ? ")" : "", fault);
 }
 
 coord_status sheet_complain(struct sheet *sheet, size_t column, const char *fault)
 {
     char text[MESSAGE_SIZE], *cell = cell_name(sheet->cells[column]);
-    snprintf(text, sizeof text, "'%.60s' %s%s", cell, fault,
+    snprintf(text, sizeof text, "'%.*s' %s%s", clip(cell, 60), cell, fault,
              sheet->has_header ? "" : "; if the first line names the columns, add --header to the job's options");
     free(cell);
     return complain_at(sheet, column, text);
@@ -130,9 +130,9 @@ static coord_status name_columns(struct sheet *sheet, const char *text, size_t l
     if (row.fault)
         return complain("%s, column %zu: %s", what, row.count, FAULTS[row.fault]);
     if (row.filled < 2 && (sheet->has_header || row.count < 2))
-        return complain("%s, '%.60s', has one column; if it is a title, give the job --skip-lines; otherwise give "
+        return complain("%s, '%.*s', has one column; if it is a title, give the job --skip-lines; otherwise give "
                         "coord-select the table's --delimiter",
-                        what, text);
+                        what, clip(text, 60), text);
     if (row.count > LIMIT_COLUMNS)
         return complain("%s has %zu columns, past the limit of %d", what, row.count, LIMIT_COLUMNS);
     sheet->width = row.count;
@@ -211,7 +211,8 @@ coord_status sheet_find(const struct sheet *sheet, const char *option, const cha
                         "--header to the job's options",
                         option, word, sheet->width);
     for (size_t i = 0; i < sheet->width && i < 10; i++)
-        used += snprintf(list + used, sizeof list - used, "%s'%.40s'", i ? ", " : "", sheet->names[i]);
+        used += snprintf(list + used, sizeof list - used, "%s'%.*s'", i ? ", " : "", clip(sheet->names[i], 40),
+                         sheet->names[i]);
     return complain("--%s: there is no column '%s'; the header has %s%s; if that is a title, give the job --skip-lines",
                     option, word, list, sheet->width > 10 ? ", ..." : "");
 }

@@ -204,10 +204,12 @@ static void give_notices(const struct survey *survey, const struct table *table)
     for (enum role role = TEXT; role <= UNNAMED; role++) {
         char list[MESSAGE_SIZE] = "";
         size_t count = 0, used = 0;
-        for (size_t i = 0; i < survey->sheet.width; i++)
+        for (size_t i = 0; i < survey->sheet.width; i++) {
+            const char *name = survey->sheet.names[i];
             if (survey->columns[i].role == role && count++ < 10)
                 used += role == UNNAMED ? sprintf(list + used, ", number %zu", i + 1)
-                                        : sprintf(list + used, ", %.60s", survey->sheet.names[i]);
+                                        : sprintf(list + used, ", %.*s", clip(name, 60), name);
+        }
         if (count)
             say("left out %zu %s column%s:%s%s", count, kinds[role], count > 1 ? "s" : "", list + 1,
                 count > 10 ? ", ..." : "");
@@ -226,6 +228,10 @@ static void give_notices(const struct survey *survey, const struct table *table)
     if (table->rows.classes && table->rarest == 1)
         say("a class has only one row, so it cannot be learnt; it may be a misspelling%s",
             survey->sheet.has_header ? "" : ", or a header that needs --header");
+    const struct column *label = &survey->columns[survey->label];
+    if (table->outlier)
+        say("one row's label, %.15g, outweighs all the others in the loss; remove the row if it is a total or a mistake",
+            table->outlier > 0 ? label->high : label->low);
 }
 
 /* Gives the cell's place between the column's bounds, from 0 to 1, which a float holds well even for timestamps. */
@@ -297,7 +303,7 @@ static coord_status judge_label(struct survey *survey, struct table *table, stru
     const char *model = survey->options->model;
     bool logistic = model && !strcmp(model, "logistic");
     if (!survey->rows[0])
-        return complain("the table has no rows with a label");
+        return complain("the table has no rows with a label in column '%s'", survey->sheet.names[survey->label]);
     if (column->words && model && !logistic)
         return complain("--model least-squares needs numbers, but the label '%s' holds text",
                         survey->sheet.names[survey->label]);

@@ -16,6 +16,7 @@ struct table {
     size_t total;    /* of rows */
     size_t rarest;   /* rows of the smallest class */
     bool twins;      /* two classes differ only in case */
+    int outlier;     /* 1 or -1 if the greatest or the least label has most of the variance */
     size_t holders;  /* the ranks below this have rows */
     double unit;     /* turns a loss into the label's own units, */
     double variance; /* together with this */

@@ -34,15 +34,23 @@ char *printable(const char *text, size_t length)
     return copy;
 }
 
+int clip(const char *text, int most)
+{
+    int length = (int)strnlen(text, most);
+    while (length && (text[length] & 0xc0) == 0x80)
+        length--;
+    return length;
+}
+
 coord_status complain(const char *format, ...)
 {
-    char text[MESSAGE_SIZE];
+    char text[MESSAGE_SIZE + 1]; /* with the first byte that does not fit, for clip */
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    char *safe = printable(text, strlen(text));
-    snprintf(complaint, sizeof complaint, "%s", safe);
+    char *safe = printable(text, clip(text, MESSAGE_SIZE - 1));
+    snprintf(complaint, sizeof complaint, "%.*s", clip(safe, MESSAGE_SIZE - 1), safe);
     free(safe);
     return COORD_ERR_INPUT;
 }

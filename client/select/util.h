@@ -17,6 +17,9 @@ void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 /* A copy that is safe in a terminal and in JSON: control characters and stray bytes become \xNN. */
 char *printable(const char *text, size_t length);
 
+/* For "%.*s": the text's length, or if that is above `most`, that of the whole characters that fit. */
+int clip(const char *text, int most);
+
 /* Why the run cannot go on, if the cause is the user's table, options or conductor; else empty. */
 extern char complaint[MESSAGE_SIZE];
 

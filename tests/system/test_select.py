@@ -91,7 +91,7 @@ def test_saved_forms_give_the_result_of_the_clean_table(run):
         (text([quoted[0], *([cell.replace(".", ",") for cell in row] for row in quoted[1:])]), CSV),
         (text(by_label(words), "\t", "\t\n"), CSV),
         ("Survey\n" + text(SMALL, " , "), [*CSV, "--skip-lines", 1]),
-        (text(SMALL, "  "), CSV),
+        (text(SMALL, "  ", " \n"), CSV),
     ]
     for table, job in forms:
         assert run(table, *QUICK, job=job)[0] == clean, table
@@ -128,6 +128,29 @@ def test_names_stay_text(run):
     assert result["columns"] == ['a "b",\\x1b[2J', "Gr\\xf6\\xdfe"] and "\x1b" not in log
 
 
+def test_long_names_and_cells_are_cut_between_characters(run):
+    long = "a" + "я" * 50
+    rows = changed(SMALL, 1, 2, long)
+    for table, options, message in [
+        (rows, ["--label", "цена"], f"no column 'цена'; the header has 'y', '{long[:20]}', 'x1'"),
+        (changed(rows, 9, 2, long), [], f"column 2 ({long[:40]}): '{long[:30]}' is not a number"),
+        ([[long], *rows], [], f"the header, '{long[:30]}', has one column"),
+        (rows, ["--label", "я" * 600], "no column 'яяя"),
+    ]:
+        assert message in run(table, *options, status=1)[1].splitlines()[-1]
+    noted = [[*row, "text" if i else long] for i, row in enumerate(SMALL)]
+    assert f"text column: {long[:30]}\n" in run(noted, *QUICK)[1]
+
+
+def test_under_another_launcher_the_job_gets_the_delimiter(daemon):
+    path = daemon.sandbox.directory / "t.csv"
+    path.write_text(text([[*row, '"two\nlines"'] for row in SMALL], ";"))
+    command = ["coord-select", "--input", path, "--header", "--delimiter", ";", "--label", "y", "--keep", 2, *QUICK]
+    for job, options in ("implied", []), ("given", ["--format", "csv"]):
+        env = {"COORD_ADDRESS": daemon.address, "COORD_JOB": job, "COORD_SIZE": 1}
+        assert daemon.sandbox.run(*command, *options, env=env).stdout.startswith("x1\nx5\n")
+
+
 MISTAKES = [
     (changed(SMALL, 55, 4, "1.2x"), [], CSV, "t.csv, line 55, column 4 (x2): '1.2x' is not a number"),
     (changed(SMALL, 9, 1, "maybe"), [], CSV, "line 9, column 1 (y): 'maybe' is not a number like most labels"),
@@ -135,12 +158,13 @@ MISTAKES = [
     (changed(SMALL, 40, 7, "1,2"), [], CSV, "line 40, column 8: the row has 8 cells"),
     ([*SMALL, ["1", "2"]], [], CSV, "line 62, column 3 (x1): the row has 2 cells"),
     (changed(SMALL, 7, 2, '"a\nb"'), [], ["--header"], "line 7, column 2 (x0): a quote is not closed; if a cell"),
+    (text(changed(SMALL, 8, 3, ""), " ", " \n"), [], CSV, "line 8, column 7 (x5): the row has 6 cells"),
     (SMALL, [], [], "add --header"),
     (SMALL, ["--label", 1], [], "line 1, column 1: 'y' is not a number"),
     ([["Survey"], *SMALL], [], CSV, "--skip-lines"),
     (SMALL, ["--exclude", "x1,z"], CSV, "--exclude: there is no column 'z'; the header has 'y', 'x0'"),
     (changed(SMALL, 1, 3, "y"), [], CSV, "2 columns are named 'y'"),
-    ([SMALL[0], [""] * 7], [], CSV, "no rows with a label"),
+    ([SMALL[0], [""] * 7], [], CSV, "no rows with a label in column 'y'"),
     (by_label(SMALL)[:15], [], CSV, "the label 'y' has the same value in every row"),
     (SMALL, ["--force", "x0,x1,x2"], CSV, "3 columns are forced, but --keep is 2"),
     (SMALL, ["--output", "/dev/null/out.json"], CSV, "cannot write /dev/null/out.json"),
@@ -158,6 +182,7 @@ def test_a_mistake_uses_up_no_restarts(run):
         (SMALL, ["--output", "/dev/null/out.json"], "cannot write"),
         (SMALL, ["--kepe", 2], "'--kepe' is not an option"),
         (SMALL, ["--conductor", "genetik"], "must be genetic"),
+        (planted(20, 120, [1]), ["--keep", 110, "--population", 10000], "lower --keep, --population"),
     ]:
         for workers in 1, 3:
             _, log = run(table, *options, job=[*CSV, "--on-failure", "replace"], workers=workers, status=1)
@@ -166,10 +191,14 @@ def test_a_mistake_uses_up_no_restarts(run):
 
 def test_a_doubtful_table_or_a_short_result_gets_a_notice(run):
     words = [SMALL[0], *([{"0": "no", "1": "yes"}[row[0]], *row[1:]] for row in SMALL[1:])]
-    assert "coord-select" not in run(words, *QUICK, "--quiet")[1]
+    numbers = planted(60, 6, [1, 5], classes=False)
+    for table in words, numbers:
+        assert "coord-select" not in run(table, *QUICK, "--quiet")[1]
     for table, options, notice in [
         (changed(changed(words, 5, 1, "Yes"), 6, 1, "Yes"), [], "differ only in upper and lower case"),
         (changed(words, 5, 1, "yse"), [], "a class has only one row"),
+        (changed(numbers, 61, 1, "120.5"), [], "one row's label, 120.5, outweighs"),
+        (changed(numbers, 5, 1, "-999"), [], "one row's label, -999, outweighs"),
         (SMALL[1:], ["--label", 1], "if the first line is data, leave out --header"),
         (SMALL, ["--conductor", "greedy", "--generations", 1], "ended with 1 of the 2 columns"),
     ]:
