@@ -230,7 +230,7 @@ static void give_notices(const struct survey *survey, const struct table *table)
             survey->sheet.has_header ? "" : ", or a header that needs --header");
     const struct column *label = &survey->columns[survey->label];
     if (table->outlier)
-        say("one row's label, %.15g, outweighs all the others in the loss; remove the row if it is a total or a mistake",
+        say("one row's label, %.15g, outweighs all others in the loss; remove the row if it is a total or a mistake",
             table->outlier > 0 ? label->high : label->low);
 }
 
