@@ -173,7 +173,7 @@ coord_status coord_lightgbm_detach(void)
     else if (!binding->reduced && binding->group->size > 1)
         status = fail(COORD_ERR_ARGUMENT,
                       "LightGBM trained nothing together with the other ranks: train in the thread that attached it, "
-                      "with num_machines=%d and tree_learner=data or voting",
+                      "with num_machines=%d and tree_learner=data or voting, on enough rows to split a feature",
                       binding->group->size);
     free(binding);
     binding = NULL;
