@@ -81,6 +81,16 @@ def test_numbers_lists_and_uneven_blocks(ranks):
     assert ranks(3, work, hosts=2) == [1, 1, 1]
 
 
+@pytest.mark.parametrize("op, refusal", [(lambda a, b: np.max([a, b]), "a value for each"), (np.hypot, "float64")])
+def test_a_functions_result_is_neither_repeated_nor_rounded(ranks, op, refusal):
+    for error in ranks(2, lambda group: group.allreduce(np.arange(1000), op), raising=True):
+        assert isinstance(error, Exception) and refusal in str(error)
+
+
+def test_the_average_of_a_whole_number(ranks):
+    assert ranks(2, lambda group: group.average(2.5 if group.rank else 0)) == [1.25] * 2
+
+
 def test_nothing_is_copied(ranks):
     array = np.ones(1 << 20)
 
@@ -126,9 +136,9 @@ def test_different_types_are_a_mismatch(ranks):
     assert all(error.code == Code.MISMATCH and "float32" in str(error) for error in errors)
 
 
-def test_a_reducer_that_raises_fails_the_worker(ranks):
+@pytest.mark.parametrize("count", [4, 100_000])
+def test_a_reducer_that_raises_on_one_rank_fails_the_call_on_all(ranks, count):
     def work(group):
-        group.allreduce(np.ones(4), lambda a, b: 1 / 0)
-        group.barrier()
+        return group.allreduce(np.ones(count), lambda a, b: a + b if group.rank else 1 / 0).size
 
-    assert all("division by zero" in str(error) for error in ranks(2, work, raising=True))
+    assert all("division by zero" in str(error) for error in ranks(3, work, raising=True))

@@ -60,12 +60,17 @@ class Collectives:
                 ours, theirs = (
                     np.frombuffer(memory(at, count * source.itemsize), source.dtype) for at in (accumulator, other)
                 )
-                ours[:] = custom(ours.copy(), theirs.copy())  # copies, since the function might keep them
+                folded = np.asarray(custom(ours.copy(), theirs.copy()))  # copies, since the function might keep them
+                if folded.size != count:
+                    raise ValueError(f"op must give a value for each of the {count} pairs it gets, not {folded.size}")
+                np.copyto(ours, folded.reshape(count), casting="same_kind")
 
             guard = Guard(self._handle)
             reducer = coord_reducer(partial(guard.run, fold))
             check(lib.coord_set_reducer(group, reducer, prod(source.shape[1:]) or 1, None))
             guard.check(function(group, *arguments, CUSTOM))
+            # C's reducer cannot fail, so a rank whose function raised may still have handed on its unfolded part.
+            check(lib.coord_barrier(group))
 
     @overload
     def allreduce(self, values: Number, op: Op = ...) -> Number: ...
@@ -153,7 +158,7 @@ class Collectives:
 
     def average(self, values: ArrayLike, weight: float = 1.0) -> Any:
         """Replaces float32 or float64 values by their weighted mean over the ranks, and returns them."""
-        target = _target(values)
+        target = _target(float(values) if isinstance(values, int) else values)  # as sum() gives for no rows
         work = plain(target)
         with self._handle as group:
             check(lib.coord_average(group, address(work), work.size, type_code(work), float(weight)))
