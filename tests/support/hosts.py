@@ -73,10 +73,9 @@ class Hosts:
 
     def firewall(self, host: int, *open_ports: object) -> None:
         """Lets TCP leave the host over IPv4 only to or from these ports or ranges."""
-        rules = [
-            f"priority 1 ipproto tcp {end} {ports} table main" for ports in open_ports for end in ("sport", "dport")
-        ]
-        self.shell(host, "; ".join(f"ip rule add {rule}" for rule in [*rules, "priority 2 ipproto tcp prohibit"]))
+        tcp = "ipproto 6"  # a minimal system has no /etc/protocols
+        rules = [f"priority 1 {tcp} {end} {ports} table main" for ports in open_ports for end in ("sport", "dport")]
+        self.shell(host, "; ".join(f"ip rule add {rule}" for rule in [*rules, f"priority 2 {tcp} prohibit"]))
 
     def cut(self, host: int) -> None:
         """Drops the host's traffic in the switch, so that no sender sees an error."""
