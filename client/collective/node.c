@@ -136,18 +136,26 @@ static coord_status await(struct node *node, int end)
     return status;
 }
 
+/* Posts, and waits for the other ranks below `end`. */
+static coord_status post_and_await(struct node *node, int end)
+{
+    coord_status status = operation_check_folds(node->operation);
+    if (status != COORD_OK)
+        return status;
+    node_post(node);
+    return await(node, end);
+}
+
 coord_status node_sync(struct node *node)
 {
-    node_post(node);
-    coord_status status = await(node, node->size);
+    coord_status status = post_and_await(node, node->size);
     finish_step(node);
     return status;
 }
 
 coord_status node_pass(struct node *node)
 {
-    node_post(node);
-    coord_status status = await(node, node->size);
+    coord_status status = post_and_await(node, node->size);
     node->shifts[node->side] = rank_after(node, node->shifts[node->side], 1);
     node->step++;
     return status;
@@ -155,19 +163,12 @@ coord_status node_pass(struct node *node)
 
 coord_status node_arrive(struct node *node)
 {
-    if (node->rank == 0)
-        return await(node, node->size);
-    node_post(node);
-    return COORD_OK;
+    return node->rank == 0 ? await(node, node->size) : post_and_await(node, 0);
 }
 
 coord_status node_release(struct node *node)
 {
-    coord_status status = COORD_OK;
-    if (node->rank == 0)
-        node_post(node);
-    else
-        status = await(node, 1);
+    coord_status status = node->rank == 0 ? post_and_await(node, 0) : await(node, 1);
     finish_step(node);
     return status;
 }

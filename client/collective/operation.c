@@ -39,6 +39,11 @@ static bool reduces(int kind)
     return kind == COLLECTIVE_ALLREDUCE || kind == COLLECTIVE_REDUCE_SCATTER;
 }
 
+const char *team_type_name(coord_type type)
+{
+    return NAME_OF(TYPE_NAMES, (unsigned)type);
+}
+
 const char *signature_name(const struct signature *signature)
 {
     if (signature->uneven)
@@ -52,7 +57,7 @@ static char *describe(const struct signature *signature, char out[CALL_TEXT])
     if (signature->kind == COLLECTIVE_BARRIER)
         return out;
     text_append(out, CALL_TEXT, signature->uneven ? "(counts with digest %016" PRIx64 " x %s" : "(%" PRIu64 " x %s",
-                signature->count, NAME_OF(TYPE_NAMES, signature->type));
+                signature->count, team_type_name(signature->type));
     if (reduces(signature->kind))
         text_append(out, CALL_TEXT, ", %s", NAME_OF(OP_NAMES, signature->op));
     if (signature->unit)

@@ -54,6 +54,12 @@ static inline coord_status operation_agree(const struct operation *operation, co
     return same ? COORD_OK : operation_conflict(operation, theirs, job_rank);
 }
 
+/* A caller's function that cannot fold aborts the worker. What it left must then go to no peer, nor to the caller. */
+static inline coord_status operation_check_folds(const struct operation *operation)
+{
+    return operation->reduction.reducer && alarm_is_raised(operation->alarm) ? alarm_interrupted() : COORD_OK;
+}
+
 /* Passes a moment. False once it is time to sleep instead. */
 bool operation_linger(struct operation *operation, struct patience *patience);
 

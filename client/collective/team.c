@@ -119,7 +119,8 @@ coord_status team_run(struct team *team, const struct collective *call)
     const char *name = call->purpose ? call->purpose : signature_name(&operation->signature);
     atomic_store_explicit(&team->call, name, memory_order_relaxed);
     atomic_store_explicit(&team->operations, operation->signature.number, memory_order_release);
-    team->failure = stages_run(team, call);
+    status = stages_run(team, call);
+    team->failure = status == COORD_OK ? operation_check_folds(operation) : status;
     atomic_store_explicit(&operation->waiting_since, 0, memory_order_relaxed);
     return team->failure;
 }

@@ -81,5 +81,6 @@ char *team_route(const struct team *team, size_t bytes, char *out, size_t size);
 
 /* 0 for an unknown type. */
 size_t team_type_size(coord_type type);
+const char *team_type_name(coord_type type);
 
 #endif

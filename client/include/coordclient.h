@@ -144,7 +144,8 @@ typedef enum coord_op {
 } coord_op;
 
 /* Folds `count` elements of `in` into those of `accumulator`. It runs in the calling thread, on any part of the
- * buffers, and must be associative and commutative. */
+ * buffers, and must be associative and commutative. One that cannot go on calls coord_abort: no rank then gets what it
+ * left unfolded. */
 typedef void coord_reducer(void *accumulator, const void *in, size_t count, void *context);
 
 /* Sets what COORD_CUSTOM means in this group; not collective. Buffers are cut only at multiples of `unit` elements, so

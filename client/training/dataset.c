@@ -64,15 +64,12 @@ static bool has(const struct shape *shape, enum array array)
 
 static const char *describe(const struct shape *shape, char out[SHAPE_TEXT])
 {
-    static const char *const types[] = {"int32", "int64",  "float32", "float64", "int8",
-                                        "uint8", "uint32", "uint64",  "float16", "bfloat16"};
     *out = '\0';
     if (has(shape, OFFSETS))
         text_append(out, SHAPE_TEXT, "sparse rows");
     else
         text_append(out, SHAPE_TEXT, "dense rows of %" PRIu64 " columns", shape->columns);
-    text_append(out, SHAPE_TEXT, " (%s values%s%s%s)",
-                shape->type < sizeof types / sizeof *types ? types[shape->type] : "unknown",
+    text_append(out, SHAPE_TEXT, " (%s values%s%s%s)", team_type_name((coord_type)shape->type),
                 has(shape, LABELS) ? ", labels" : "", has(shape, WEIGHTS) ? ", weights" : "",
                 has(shape, GROUPS) ? ", groups" : "");
     return out;

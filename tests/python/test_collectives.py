@@ -137,8 +137,9 @@ def test_different_types_are_a_mismatch(ranks):
 
 
 @pytest.mark.parametrize("count", [4, 100_000])
-def test_a_reducer_that_raises_on_one_rank_fails_the_call_on_all(ranks, count):
+def test_a_reducer_that_raises_on_one_rank_gives_no_rank_a_wrong_result(ranks, count):
     def work(group):
-        return group.allreduce(np.ones(count), lambda a, b: a + b if group.rank else 1 / 0).size
+        assert set(group.allreduce(np.ones(count), lambda a, b: a + b if group.rank else 1 / 0)) == {3}
+        group.barrier()
 
     assert all("division by zero" in str(error) for error in ranks(3, work, raising=True))

@@ -318,6 +318,54 @@ START_TEST(signals_do_no_harm)
 }
 END_TEST
 
+struct sum_with_quitter {
+    int quitter;
+    struct collective call;
+};
+
+/* On the quitter it does what coord_abort does, and leaves its part unfolded. */
+static void add_or_abort(void *accumulator, const void *in, size_t count, void *context)
+{
+    const struct member *member = context;
+    const struct sum_with_quitter *sum = member->trial->context;
+    if (member->rank == sum->quitter)
+        alarm_raise(member->trial->alarm);
+    for (size_t i = 0; i < count && member->rank != sum->quitter; i++)
+        ((int32_t *)accumulator)[i] += ((const int32_t *)in)[i];
+}
+
+static void sum_ones(struct member *member)
+{
+    struct collective call = ((struct sum_with_quitter *)member->trial->context)->call;
+    int32_t *ones = calloc(call.count * member->size, sizeof *ones);
+    for (size_t i = 0; i < call.count * member->size; i++)
+        ones[i] = 1;
+    call.in = call.out = ones;
+    call.context = member;
+    bool worked = trial_call(member, &call);
+    for (size_t i = 0; worked && i < call.count; i++)
+        require(ones[i] == member->size, "rank %d succeeded with %d at %zu of %zu", member->rank, ones[i], i,
+                call.count);
+    free(ones);
+}
+
+START_TEST(a_reducer_that_aborts_hands_on_no_unfinished_result)
+{
+    static const size_t counts[] = {1, 5000, 100000};
+    for (int quitter = 0; LAYOUTS[_i][quitter]; quitter++)
+        for (int i = 0; i < 2 * COUNT(counts); i++) {
+            struct sum_with_quitter sum = {
+                quitter, CALL(ALLREDUCE, counts[i / 2], .op = COORD_CUSTOM, .unit = 1, .reducer = add_or_abort)};
+            if (i % 2)
+                sum.call.kind = COLLECTIVE_REDUCE_SCATTER;
+            struct trial *trial = trial_new(LAYOUTS[_i], sum_ones);
+            trial->context = &sum;
+            trial_run(trial);
+            free(trial);
+        }
+}
+END_TEST
+
 Suite *suite(void)
 {
     Suite *suite = suite_create("team faults");
@@ -331,6 +379,7 @@ Suite *suite(void)
     tcase_add_test(faults, a_broken_link_names_both_ends);
     tcase_add_loop_test(faults, bad_arguments_leave_the_team_usable, 0, 2);
     tcase_add_test(faults, signals_do_no_harm);
+    tcase_add_loop_test(faults, a_reducer_that_aborts_hands_on_no_unfinished_result, 0, COUNT(LAYOUTS));
     suite_add_tcase(suite, faults);
     return suite;
 }

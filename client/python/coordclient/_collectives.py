@@ -69,8 +69,6 @@ class Collectives:
             reducer = coord_reducer(partial(guard.run, fold))
             check(lib.coord_set_reducer(group, reducer, prod(source.shape[1:]) or 1, None))
             guard.check(function(group, *arguments, CUSTOM))
-            # C's reducer cannot fail, so a rank whose function raised may still have handed on its unfolded part.
-            check(lib.coord_barrier(group))
 
     @overload
     def allreduce(self, values: Number, op: Op = ...) -> Number: ...
