@@ -126,7 +126,7 @@ void ctl_release(struct invocation *invocation)
     session_close(invocation->session);
     stop_daemon(invocation->daemon);
     if (invocation->scratch)
-        nftw(invocation->scratch, remove_entry, 1, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        nftw(invocation->scratch, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
     free(invocation->scratch);
     invocation->session = NULL;
     invocation->daemon = NULL;
