@@ -68,16 +68,26 @@ static void cancel_job(struct invocation *invocation, Wire__JobRef *job, uint64_
     error_set("%s", cause);
 }
 
+/* Whether a variable is set, and an argument that could replace it is absent or the same. */
+static bool follows(const char *argument, const char *variable)
+{
+    const char *value = ctl_variable(variable);
+    return value && (!argument || !strcmp(argument, value));
+}
+
 static coord_status run_cat(struct invocation *invocation)
 {
     Wire__JobRef job = WIRE__JOB_REF__INIT;
-    const char *rank_text = invocation->values[OPTION_RANK] ? invocation->values[OPTION_RANK] : getenv("COORD_RANK");
+    const char *rank_text = invocation->values[OPTION_RANK];
+    bool is_worker = follows(invocation->operands[0], "COORD_JOB") && follows(rank_text, "COORD_RANK");
     uint64_t rank;
     coord_status status = ctl_parse_job(invocation->operands[0], &job);
-    if (!status && (!rank_text || !rank_text[0]))
+    if (!status && !rank_text && !(rank_text = ctl_variable("COORD_RANK")))
         status = fail(COORD_ERR_ARGUMENT, "whose records? Give --rank or set COORD_RANK, as coordctl run does");
     if (!status)
         status = ctl_parse_number("rank", rank_text, 0, LIMIT_WORKERS - 1, &rank);
+    if (!status && is_worker)
+        status = ctl_act_as_worker(invocation);
     if (status)
         return status;
     struct enquiry enquiry = ctl_enquiry(invocation, &job);
@@ -92,7 +102,6 @@ static coord_status run_cat(struct invocation *invocation)
         status = catalog_cover(&catalog, &enquiry, share);
     if (!status)
         status = write_share(invocation, &catalog, share, rank);
-    bool is_worker = !invocation->operands[0] && !invocation->values[OPTION_RANK];
     if (is_worker && invocation->session && status && !ferror(stdout))
         cancel_job(invocation, &job, rank);
     free(share.at);
@@ -109,8 +118,8 @@ const struct command cat_command = {
                    "nothing. Under coordctl run, the job and the rank need not be given:\n"
                    "\n"
                    "  coordctl run -n 8 --input data/ -- sh -c 'coordctl cat | my-program'\n\n"
-                   "There, input that cannot be read also cancels the job, since the pipeline's\n"
-                   "exit status would hide the failure.\n",
+                   "There it waits for a daemon that is away, and input that cannot be read cancels\n"
+                   "the job, since the pipeline's exit status would hide the failure.\n",
     .options = {[OPTION_RANK] = {"rank", "N", "whose records (default: COORD_RANK)", 0},
                 [OPTION_SPLIT] = {"split", "N", "only this one of the rank's splits, from 0", 0},
                 [OPTION_HEADER] = {"header", NULL, "write the input's header first", 0}},

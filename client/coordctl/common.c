@@ -10,15 +10,40 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    WORKER_PATIENCE_MS = 600 * 1000 /* the default of COORD_JOIN_TIMEOUT */
+};
+
+const char *ctl_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+coord_status ctl_act_as_worker(struct invocation *invocation)
+{
+    const char *text = ctl_variable("COORD_JOIN_TIMEOUT");
+    invocation->patience_ms = WORKER_PATIENCE_MS;
+    if (text && !text_to_ms(text, &invocation->patience_ms))
+        return fail(COORD_ERR_ARGUMENT, "COORD_JOIN_TIMEOUT must be a positive number of seconds, not '%s'", text);
+    return COORD_OK;
+}
+
+static int64_t answer_deadline(const struct invocation *invocation)
+{
+    return clock_ms() + (invocation->patience_ms ? invocation->patience_ms : CTL_ANSWER_MS);
+}
+
 coord_status ctl_connect(struct invocation *invocation, const struct session_hooks *hooks)
 {
     bool by_default = !invocation->address;
     if (by_default)
         invocation->address = SYSTEM_SOCKET;
-    struct session_config config = {.address = invocation->address, .key_file = invocation->key_file};
+    struct session_config config = {
+        .address = invocation->address, .key_file = invocation->key_file, .patient = invocation->patience_ms};
     if (hooks)
         config.hooks = *hooks;
-    coord_status status = session_open(&config, clock_ms() + CTL_ANSWER_MS, -1, &invocation->session);
+    coord_status status = session_open(&config, answer_deadline(invocation), -1, &invocation->session);
     if (status == COORD_ERR_DAEMON && by_default)
         error_set("%s; start it with `systemctl start coordinatord`, or name another with --address or COORD_ADDRESS",
                   coord_last_error());
@@ -31,7 +56,7 @@ coord_status ctl_call(struct invocation *invocation, const Wire__Request *reques
     Wire__Reply *answer = NULL;
     coord_status status = invocation->session ? COORD_OK : ctl_connect(invocation, NULL);
     if (!status)
-        status = session_call(invocation->session, request, clock_ms() + CTL_ANSWER_MS, -1, &answer);
+        status = session_call(invocation->session, request, answer_deadline(invocation), -1, &answer);
     if (!status && expected && answer->body_case != expected)
         status = fail(COORD_ERR_PROTOCOL, "the daemon at %s gave an answer of the wrong kind", invocation->address);
     if (reply)
@@ -44,7 +69,7 @@ coord_status ctl_call(struct invocation *invocation, const Wire__Request *reques
 coord_status ctl_parse_job(const char *text, Wire__JobRef *job)
 {
     *job = (Wire__JobRef)WIRE__JOB_REF__INIT;
-    if (!text && (!(text = getenv("COORD_JOB")) || !*text))
+    if (!text && !(text = ctl_variable("COORD_JOB")))
         return fail(COORD_ERR_ARGUMENT, "say which job, by its id or name; `coordctl status` lists them");
     const char *fault = text_name_fault(text);
     if (fault)

@@ -30,6 +30,7 @@ struct invocation {
     bool has_job_options;                /* some were given */
     const char *address;                 /* --address, else COORD_ADDRESS, else NULL; ctl_connect fills it in */
     const char *key_file;                /* --key-file, else COORD_KEY_FILE, else NULL */
+    int64_t patience_ms;                 /* after ctl_act_as_worker: how long the daemon may be away */
     struct session *session;             /* after ctl_connect */
     struct private_daemon *daemon;       /* after ctl_start_daemon */
     char *scratch;                       /* after ctl_make_scratch */
@@ -55,6 +56,12 @@ struct command {
     { \
         PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor), .body_case = WIRE__REQUEST__BODY_##KIND, .field = (body) \
     }
+
+/* Makes the command wait for a daemon that is away as long as coord_join would. Call it before connecting. */
+coord_status ctl_act_as_worker(struct invocation *invocation);
+
+/* An environment variable; NULL if it is unset or empty. */
+const char *ctl_variable(const char *name);
 
 /* Opens invocation->session, to the system socket unless there is an address. `hooks` may be NULL. */
 coord_status ctl_connect(struct invocation *invocation, const struct session_hooks *hooks);

@@ -171,16 +171,10 @@ static coord_status parse(struct parser *parser)
     return command->job_options ? spec_parse(parser->job_words, &invocation->spec) : COORD_OK;
 }
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static coord_status invoke(struct invocation *invocation, char **words, size_t count)
 {
-    invocation->address = variable("COORD_ADDRESS");
-    invocation->key_file = variable("COORD_KEY_FILE");
+    invocation->address = ctl_variable("COORD_ADDRESS");
+    invocation->key_file = ctl_variable("COORD_KEY_FILE");
     invocation->operands = calloc(count + 1, sizeof(char *));
     struct parser parser = {.invocation = invocation, .next = words, .job_words = calloc(count + 1, sizeof(char *))};
     coord_status status = invocation->operands && parser.job_words ? parse(&parser) : fail_memory();

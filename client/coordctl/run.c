@@ -25,8 +25,8 @@ static coord_status name_host(Wire__InputSpec *input)
         return COORD_OK;
     char system[LIMIT_HOST + 1] = "";
     gethostname(system, LIMIT_HOST);
-    const char *host = getenv("COORD_HOST");
-    if (!(input->hosts = malloc(sizeof *input->hosts)) || !(input->hosts[0] = strdup(host && *host ? host : system)))
+    const char *host = ctl_variable("COORD_HOST");
+    if (!(input->hosts = malloc(sizeof *input->hosts)) || !(input->hosts[0] = strdup(host ? host : system)))
         return fail_memory();
     input->n_hosts = 1;
     return COORD_OK;

@@ -171,10 +171,11 @@ static coord_status print_arguments(struct invocation *invocation)
     struct line line = {0};
     for (int i = 0; i < ADDITIONS; i++)
         line.given[i] = find(invocation->operands, NAMES[i]);
-    const char *job = getenv("COORD_JOB");
-    bool in_job = job && *job;
+    const char *job = ctl_variable("COORD_JOB");
     Wire__JobRef ref = WIRE__JOB_REF__INIT;
-    coord_status status = in_job ? ctl_parse_job(job, &ref) : choose_total(&line, invocation->values[0], NULL);
+    coord_status status = job ? ctl_parse_job(job, &ref) : choose_total(&line, invocation->values[0], NULL);
+    if (!status && job && ctl_variable("COORD_RANK"))
+        status = ctl_act_as_worker(invocation);
     Wire__StatusRequest query = WIRE__STATUS_REQUEST__INIT;
     query.id = ref.id;
     query.name = ref.name;
@@ -186,7 +187,7 @@ static coord_status print_arguments(struct invocation *invocation)
     frame_free(reply);
     if (!status)
         print_line(invocation->operands, &line);
-    else if (in_job) /* `vw $(...)` ignores our exit status, and each node would train a model of its own */
+    else if (job) /* `vw $(...)` ignores our exit status, and each node would train a model of its own */
         puts("--coordctl_vw_args_failed");
     return status;
 }

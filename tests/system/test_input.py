@@ -9,9 +9,10 @@ import pty
 import random
 import re
 import subprocess
+import time
 
 import pytest
-from harness import ROOT
+from harness import COORDCTL, ROOT
 
 
 def write(directory, files):
@@ -183,10 +184,25 @@ def test_cat_writes_each_format_so_that_it_can_be_read_again(daemon, tmp_path):
     assert "there is no rank 1" in daemon.ctl("cat", job, "--rank", 1, status=2).stderr
 
 
-def test_a_pipeline_cannot_hide_unreadable_input(daemon, tmp_path):
+@pytest.mark.parametrize("words", ["", "$COORD_JOB --rank $COORD_RANK"])
+def test_a_pipeline_cannot_hide_unreadable_input(daemon, tmp_path, words):
     write(tmp_path, {"cut.gz": gzip.compress(random.Random(0).randbytes(100000).hex("\n", 20).encode())[:-9]})
-    result = daemon.ctl("run", "-n", 2, "--input", tmp_path, "--", "sh", "-c", "coordctl cat | wc -l", status=1)
+    result = daemon.ctl("run", "-n", 2, "--input", tmp_path, "sh", "-c", f"coordctl cat {words} | wc -l", status=1)
     assert re.search("rank 0 cannot read its input: .*cut.gz: it is truncated", result.stderr.splitlines()[-1])
+
+
+def test_a_workers_cat_waits_for_a_daemon_that_is_away(daemon, tmp_path):
+    write(tmp_path, {"rows": b"a\nb\n"})
+    worker = {"COORD_JOB": daemon.create(2, "--input", tmp_path / "rows"), "COORD_RANK": 1}
+    daemon.kill()
+    patient = daemon.sandbox.start(COORDCTL, "cat", "--address", daemon.socket, env=worker)
+    for command in "cat", "vw-args":
+        start = time.monotonic()
+        assert "cannot reach" in daemon.ctl(command, env=worker | {"COORD_JOIN_TIMEOUT": 0.2}, status=1).stderr
+        assert time.monotonic() - start > 0.19
+    assert "cannot reach" in daemon.ctl("cat", "--rank", 0, env=worker, status=1).stderr  # an onlooker does not wait
+    daemon.start()
+    assert patient.read_line() == "b" and patient.wait() == 0
 
 
 @pytest.mark.parametrize("content", [b"a\nb\nc\n", b"x\ny\n", None])
