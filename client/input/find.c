@@ -90,13 +90,19 @@ static coord_status walk(struct finder *finder, char *path)
     return status;
 }
 
-/* Whether a wildcard stood for the start of a hidden name. A match has as many components as its pattern. */
+static bool is_only_dots(const char *component)
+{
+    return strspn(component, ".") == strcspn(component, "/");
+}
+
+/* Whether a wildcard stood for the start of a hidden name or, as in ".*", led to a directory itself or its parent. A
+ * match has as many components as its pattern. */
 static bool matched_hidden(const char *pattern, const char *match)
 {
     while ((pattern = strchr(pattern, '/')) && (match = strchr(match, '/'))) {
         pattern += strspn(pattern, "/");
         match += strspn(match, "/");
-        if (is_hidden(match) && !is_hidden(pattern))
+        if (is_hidden(match) && (!is_hidden(pattern) || (is_only_dots(match) && !is_only_dots(pattern))))
             return true;
     }
     return false;
@@ -140,6 +146,11 @@ static coord_status expand(struct finder *finder, char *pattern)
         return walk(finder, pattern);
     glob_t matches = {0};
     char *quoted = quote_directories(pattern);
+    if (quoted && strstr(quoted, "**")) { /* glob takes it for one star, and would miss all other depths */
+        free(quoted);
+        return fail(COORD_ERR_INPUT, "%s: ** is not supported; name the directory, or give a glob for each depth",
+                    pattern);
+    }
     int result = quoted ? glob(quoted, GLOB_NOSORT | GLOB_BRACE, stop_if_unreadable, &matches) : GLOB_NOSPACE;
     free(quoted);
     coord_status status = result == GLOB_NOSPACE ? fail_memory() : result == GLOB_ABORTED ? COORD_ERR_INPUT : COORD_OK;

@@ -61,7 +61,13 @@ def test_each_file_is_listed_once_and_in_a_fixed_order(daemon, tmp_path):
     assert b"".join(shares(daemon, 2, *inputs)).decode().split() == "g/1.txt g/2.txt d/B d/a/z d/b _own x[1]".split()
 
 
-@pytest.mark.parametrize("name", ["run[1]", "run{1,2}", "run?", "run\\1"])
+def test_a_glob_gives_only_what_it_names(daemon, tmp_path):
+    write(tmp_path, {name: name.encode() for name in ["above", "d/.own", "d/a", "d/b", "d/c"]})
+    for glob, names in {"d/.*": "d/.own", "d/{c,a,x}": "d/a d/c", "d/../a*": "above"}.items():
+        assert shares(daemon, 1, "--input", tmp_path / glob)[0].decode().split() == names.split()
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run{1,2}", "run?", "run**", "run\\1"])
 def test_a_relative_glob_stays_in_the_current_directory_whatever_its_name(sandbox, tmp_path, name):
     write(tmp_path, {f"{name}/a.txt": b"right\n", "run1/a.txt": b"wrong\n"})
     result = sandbox.ctl("run", "--private", "-n1", "--input", "*.txt", "coordctl", "cat", cwd=tmp_path / name)
@@ -92,6 +98,7 @@ def test_bad_input_is_refused_with_its_cause(sandbox, tmp_path):
         "missing": "missing: No such file",
         "dangling": "dangling: No such file",
         "*.none": r"no file matches .*\*.none",
+        "mixed/**/*": r"\*\* is not supported",
         "pipe": "pipe is not a regular file",
         "blank": "input is empty: .*blank has no records",
         "marks": "input is empty: .*start with _ or .",
