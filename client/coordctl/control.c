@@ -44,16 +44,17 @@ static coord_status wait_for_job(struct invocation *invocation)
         if (ended) {
             status = verdict(job);
         } else if (!clock_left(deadline)) {
-            invocation->exit_status = EXIT_TIMEOUT;
             status = fail(COORD_ERR_TIMEOUT, "job %" PRIu64 " is still %s after %s s", job->id, job->state, timeout);
         } else {
             int64_t until = clock_left(deadline) < RECHECK_MS ? deadline : clock_ms() + RECHECK_MS;
             status = session_call(invocation->session, &(Wire__Request)CTL_REQUEST(WAIT, wait, &ref), until, -1, NULL);
-            if (status == COORD_ERR_TIMEOUT || status == COORD_ERR_DAEMON)
+            if (status == COORD_ERR_TIMEOUT || (status == COORD_ERR_DAEMON && clock_left(deadline)))
                 status = COORD_OK; /* the next status tells */
         }
         frame_free(now);
     }
+    if ((status == COORD_ERR_TIMEOUT || status == COORD_ERR_DAEMON) && !clock_left(deadline))
+        invocation->exit_status = EXIT_TIMEOUT;
     return status;
 }
 

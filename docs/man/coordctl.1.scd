@@ -24,9 +24,17 @@ coordctl - start, show and end the jobs of a coordinatord
 *COORD_JOB*
 	The job, for commands that need one and are given none.
 
+*COORD_RANK*
+	The rank, for *cat* and *vw-args*.
+
+*COORD_JOIN_TIMEOUT*
+	How many seconds a worker's *cat* or *vw-args* waits for a daemon that is
+	away. The default is 600.
+
 # EXIT STATUS
 
-0 on success, 2 for a wrong command line, and otherwise not 0.
+0 on success, 1 on failure, 2 for a wrong command line, 124 if *wait --timeout*
+ran out, and 128 + _N_ if signal _N_ stopped *run*.
 
 # SEE ALSO
 

@@ -128,6 +128,14 @@ def test_wait_gives_the_verdict_also_across_a_restart(daemon):
     assert "already ended (succeeded)" in daemon.ctl("cancel", "good", status=1).stderr
 
 
+def test_wait_keeps_its_timeout_while_the_daemon_is_away(daemon):
+    wait = daemon.start_ctl("wait", daemon.create(1), "--timeout", 1)
+    wait_until(lambda: wait.popen.poll() or wait.descriptors() >= 7)
+    daemon.status()  # gives the wait's first request its turn
+    daemon.kill()
+    assert wait.wait() == 124
+
+
 def test_keygen_makes_a_private_key_and_overwrites_none(sandbox, tmp_path):
     keys = [tmp_path / "a", tmp_path / "b"]
     assert [sandbox.ctl("keygen", key).stdout for key in keys] == ["", ""]
