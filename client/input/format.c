@@ -24,9 +24,10 @@ static coord_status parse_format(const char *text, struct dialect *dialect)
         dialect->format = *at;
         if (!sized && !strcmp(text, (*at)->name))
             return COORD_OK;
-        if (sized && !strncmp(text, (*at)->name, length) && text[length] == ':' &&
-            text_to_number(text + length + 1, UINT64_MAX, &dialect->record_size) && dialect->record_size)
-            return COORD_OK;
+        if (sized && !strncmp(text, (*at)->name, length) && text[length] == ':')
+            return text_to_number(text + length + 1, UINT64_MAX, &dialect->record_size) && dialect->record_size
+                       ? COORD_OK
+                       : fail(COORD_ERR_ARGUMENT, "--format '%s': the size must be a whole number from 1", text);
         text_append(known, sizeof known, "%s%s%s", at == formats ? "" : ", ", (*at)->name, sized ? ":BYTES" : "");
     }
     return fail(COORD_ERR_ARGUMENT, "--format '%s' is not one of: %s", text, known);

@@ -75,7 +75,7 @@ static const char *parse_hosts(char *text, struct piece *entry)
         if (!length)
             continue;
         if (strpbrk(name, " \t;\""))
-            return "hosts must be separated by commas";
+            return "hosts must be separated by commas, and no field may follow them";
         if (length > LIMIT_HOST)
             return "a host's name is past the limit of 255 bytes";
         if (count++ == LIMIT_PIECE_HOSTS)

@@ -110,12 +110,6 @@ static const struct signature *recognise(const char *path, bool text, const char
     return NULL;
 }
 
-static coord_status changed(const struct source *source)
-{
-    return fail(COORD_ERR_INPUT, "%s has changed since it was listed; create the job again once it is complete",
-                source->file->path);
-}
-
 coord_status source_check(const struct source *source)
 {
     const struct piece *file = source->file;
@@ -127,7 +121,12 @@ coord_status source_check(const struct source *source)
     if ((uint64_t)facts.st_size != file->size)
         return fail(COORD_ERR_INPUT, "%s has changed since it was listed: it has %" PRIu64 " bytes, not %" PRIu64,
                     file->path, (uint64_t)facts.st_size, file->size);
-    return file->modified_ns && file->modified_ns != modified_ns(&facts) ? changed(source) : COORD_OK;
+    if (file->modified_ns && file->modified_ns != modified_ns(&facts))
+        return fail(COORD_ERR_INPUT,
+                    "%s has changed since it was listed: it has another modification time; create the job again or, "
+                    "if each host has its own copy, use --manifest",
+                    file->path);
+    return COORD_OK;
 }
 
 static coord_status read_stored(struct source *source, void *out, size_t size, size_t *got)
@@ -138,8 +137,10 @@ static coord_status read_stored(struct source *source, void *out, size_t size, s
         ssize_t bytes = pread(source->fd, (char *)out + *got, size - *got, (off_t)source->stored_offset);
         if (bytes < 0 && errno == EINTR)
             continue;
-        if (bytes <= 0)
-            return bytes ? fail(COORD_ERR_INPUT, "cannot read %s: %m", source->file->path) : changed(source);
+        if (bytes < 0)
+            return fail(COORD_ERR_INPUT, "cannot read %s: %m", source->file->path);
+        if (!bytes)
+            return fail(COORD_ERR_INPUT, "%s has changed since it was listed: it is shorter", source->file->path);
         *got += (size_t)bytes;
         source->stored_offset += (size_t)bytes;
     }

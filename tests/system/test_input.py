@@ -113,6 +113,7 @@ def test_bad_input_is_refused_with_its_cause(sandbox, tmp_path):
         "cut.gz": "cut.gz: it is truncated",
         "open.csv --format csv": "open.csv, line 300001: a quote opens a field and is not closed",
         "ok --format fixed:3": "ok has 8 bytes, which is no multiple",
+        "ok --format fixed:4K": "size must be a whole number",
         "ok --format tsv": "not one of: lines, csv, paragraphs, fixed:BYTES, whole",
         "ok --format paragraphs --header": "--header does not apply",
         "ok --format csv --delimiter ab": "must be one byte",
@@ -212,15 +213,22 @@ def test_a_workers_cat_waits_for_a_daemon_that_is_away(daemon, tmp_path):
     assert patient.read_line() == "b" and patient.wait() == 0
 
 
-@pytest.mark.parametrize("content", [b"a\nb\nc\n", b"x\ny\n", None])
-def test_a_file_that_changed_since_it_was_listed_is_named(daemon, tmp_path, content):
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        (b"a\nb\nc\n", "data has changed .* 6 bytes, not 4"),
+        (b"x\ny\n", "data has changed .* modification time.*--manifest"),
+        (None, "cannot open .*data"),
+    ],
+)
+def test_a_file_that_changed_since_it_was_listed_is_named(daemon, tmp_path, content, cause):
     path = tmp_path / "data"
     path.write_bytes(b"a\nb\n")
     os.utime(path, (1, 1))
     job = daemon.create(1, "--input", path)
     path.write_bytes(content) if content else path.unlink()
     result = daemon.ctl("cat", job, "--rank", 0, status=1)
-    assert not result.stdout and (f"{path} has changed" if content else f"cannot open {path}") in result.stderr
+    assert not result.stdout and re.search(cause, result.stderr)
     assert daemon.job(job)["state"] == "forming"
 
 
@@ -259,6 +267,7 @@ def test_a_bad_manifest_is_refused_with_its_line(sandbox, tmp_path):
         "f,100,a\n": "line 1: .*put tabs",
         "f 0+5\n\nf 6+5\n": "line 3: it starts at byte 6 .* end at 5",
         "f 5 a b\n": "line 1: hosts must be separated by commas",
+        "f\t5\ta\t2024-01-02\n": "line 1: .*no field may follow",
         "f 5 only:\n": "line 1: no host follows",
         "f 5 only:a\nf 5 only:a,b\n": "line 1: line 2 has .*f too",
         "f 5 a\nf 5 b\n": "line 2: line 1 has .*f too",
