@@ -136,6 +136,22 @@ static uint32_t check_spec(enum core_protocol protocol, const Wire__JobSpec *spe
     return (fault ? strlen(name) > LIMIT_NAME : most > LIMIT_WORKERS) ? CODE_LIMIT : CODE_ARGUMENT;
 }
 
+/* Its workers made it, and all went before it formed. After a restart they first get time to come back. */
+bool job_is_abandoned(const struct core *core, const struct job *job)
+{
+    return job->state == JOB_FORMING && !job->members && !job->record->token.len &&
+           (job->last_key || core->now - job->heard >= core->settings.unresponsive_ms);
+}
+
+/* Drops the file list, so that a worker is asked for a new one. */
+void job_forget_input(struct core *core, struct job *job)
+{
+    input_free(job->input);
+    job->input = input_new();
+    core_erase(core, job->id, RECORD_FILES, CORE_ALL);
+    core_erase(core, job->id, RECORD_PLAN, CORE_ALL);
+}
+
 /* A job with a token was asked for outright; one without is made by the first worker that names it. */
 struct job *job_create(struct core *core, struct core_client *client, const Wire__Request *request,
                        const Wire__JobSpec *spec, ProtobufCBinaryData token)
@@ -143,6 +159,8 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
     char text[LIMIT_MESSAGE];
     uint32_t code = check_spec(client->protocol, spec, text);
     struct job *older = job_lookup(core, client->protocol, 0, spec->name);
+    if (!code && older && job_is_abandoned(core, older))
+        job_fail(core, older, CODE_LOST, "its workers went before it formed, and a different job took the name");
     if (!code && token.len && older && job_is_open(older)) {
         code = CODE_REFUSED;
         snprintf(text, sizeof text, "the name \"%s\" is in use by job %" PRIu64, spec->name, older->id);

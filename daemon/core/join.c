@@ -6,6 +6,7 @@
 #include "proto/text.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <syslog.h>
 
 /* Far beyond any real wait, and far from overflowing a deadline. */
@@ -133,6 +134,16 @@ static bool comes_after(const struct job *job, const Wire__Join *join)
     return !job->count[MEMBER_LOST];
 }
 
+static bool is_same_spec(const Wire__JobSpec *ours, const Wire__JobSpec *theirs)
+{
+    size_t our_size, their_size;
+    uint8_t *our_bytes = must(frame_pack(ours, &our_size)), *their_bytes = must(frame_pack(theirs, &their_size));
+    bool same = our_size == their_size && !memcmp(our_bytes, their_bytes, our_size);
+    free(our_bytes);
+    free(their_bytes);
+    return same;
+}
+
 /* The open job that a worker names, made if need be. Otherwise it answers the request. */
 static struct job *job_to_join(struct core *core, struct core_client *client, const Wire__Request *request)
 {
@@ -149,15 +160,18 @@ static struct job *job_to_join(struct core *core, struct core_client *client, co
             core_refuse(client, request, CODE_REFUSED, "job %" PRIu64 " has already succeeded", job->id);
         return NULL;
     }
-    /* A job that its workers made and then abandoned must not block a corrected retry. */
-    if (job && job->state == JOB_FORMING && !job->members && !job->record->token.len) {
-        Wire__Cause *difference = check_options(job, join);
-        if (difference)
-            job_fail(core, job, CODE_LOST, "its workers went before it formed, and a different job took the name");
-        frame_free(difference);
-    }
-    if (job && job_is_open(job) && !comes_after(job, join))
+    Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
+    if (join->spec)
+        spec = *join->spec;
+    spec.name = join->job->name;
+    spec.size = join->size;
+    /* A retry inherits nothing from an attempt that was abandoned: neither its options nor its list of files. */
+    bool retry = job && join->size && job_is_abandoned(core, job);
+    if (job && job_is_open(job) && (retry ? is_same_spec(job->spec, &spec) : !comes_after(job, join))) {
+        if (retry && job->input)
+            job_forget_input(core, job);
         return job;
+    }
     if (!*join->job->name) {
         core_refuse(client, request, CODE_ARGUMENT, "name the job to join: set COORD_JOB");
         return NULL;
@@ -167,11 +181,6 @@ static struct job *job_to_join(struct core *core, struct core_client *client, co
                     client->protocol == CORE_VW ? "node" : "rank", join->rank, join->size);
         return NULL;
     }
-    Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
-    if (join->spec)
-        spec = *join->spec;
-    spec.name = join->job->name;
-    spec.size = join->size;
     return job_create(core, client, request, &spec, (ProtobufCBinaryData){0, NULL});
 }
 

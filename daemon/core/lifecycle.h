@@ -29,6 +29,8 @@ void set_text(char **field, const char *text);
 struct job *job_lookup(struct core *core, enum core_protocol protocol, uint64_t id, const char *name);
 struct job *job_create(struct core *core, struct core_client *client, const Wire__Request *request,
                        const Wire__JobSpec *spec, ProtobufCBinaryData token);
+bool job_is_abandoned(const struct core *core, const struct job *job);
+void job_forget_input(struct core *core, struct job *job);
 void job_save(struct core *core, struct job *job);
 void job_retire(struct core *core, struct job *job);
 bool jobs_load(struct core *core);

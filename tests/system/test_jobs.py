@@ -219,3 +219,44 @@ def test_a_rank_that_joins_a_name_again_before_its_peer_has_left_starts_the_next
     slow.send("join")
     assert quick.joined().job == slow.joined().job == first + 1
     daemon.wait_job(first, state="succeeded")
+
+
+def abandon(daemon, *options):
+    """Leaves job 1, named "fit", forming with no workers."""
+    first = daemon.joining("fit", *options, size=2)
+    daemon.wait_job("fit", lambda job: not job["input"] or job["input"]["files"], joined=1)
+    first.kill()
+    daemon.wait_job(1, joined=0, state="forming")
+
+
+def test_a_retry_of_an_abandoned_job_reads_the_files_that_are_there_now(daemon, tmp_path):
+    (tmp_path / "a").write_text("1\n2\n")
+    abandon(daemon, "--input", tmp_path)
+    (tmp_path / "b").write_text("3\n4\n5\n")
+    puppets = [daemon.joining("fit", "--input", tmp_path, size=2) for _ in range(2)]
+    assert [puppet.joined().job for puppet in puppets] == [1, 1]
+    daemon.restart()
+    assert sum(int(share.split()[0]) for share in together(puppets, "read")) == 5
+
+
+def test_a_retry_inherits_no_option_from_an_abandoned_job(daemon):
+    abandon(daemon, "--on-failure", "shrink")
+    job = daemon.job(daemon.team(2, job="fit")[0].job)
+    assert (job["id"], job["on_failure"]) == (2, "fail")
+    assert "went before it formed" in daemon.job(1)["cause"]["message"]
+
+
+def test_an_abandoned_job_gives_its_name_to_one_that_is_created(daemon):
+    abandon(daemon)
+    assert daemon.create(2, "--name", "fit") == 2
+
+
+def test_after_a_restart_a_misfit_cannot_end_a_job_whose_workers_are_on_their_way_back(sandbox):
+    daemon = sandbox.daemon(unresponsive_after=600, dead_after=600)
+    holder = daemon.joining("fit", size=2)
+    daemon.wait_job("fit", joined=1)
+    holder.signal(signal.SIGSTOP)
+    daemon.restart()
+    assert "the job has size 2" in daemon.joining("fit", size=1).error(Code.REFUSED)
+    holder.signal(signal.SIGCONT)
+    assert daemon.joining("fit").joined().job == holder.joined().job == 1
