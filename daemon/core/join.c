@@ -236,7 +236,7 @@ static bool await_generation(struct core *core, struct member *member, const Wir
     member->deadline = core->now + (core_time)join->timeout_ms;
     if (placed)
         member_set_state(member, MEMBER_READY);
-    if ((placed || !job->generation) && member->deadline < job->deadline)
+    if (!job->generation && member->deadline < job->deadline)
         job->deadline = member->deadline;
     return false;
 }

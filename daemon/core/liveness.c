@@ -193,9 +193,21 @@ static void check_forming(struct core *core, struct job *job)
     job_fail(core, job, CODE_TIMEOUT, "%s", text);
 }
 
+/* Survivors that still compute hold nobody up until one of them waits. A vacancy's time runs from the failure. */
+static core_time recovery_deadline(const struct job *job)
+{
+    bool vacant =
+        job->spec->on_failure == WIRE__POLICY__POLICY_REPLACE && job->count[MEMBER_LOST] > job->count[MEMBER_NEW];
+    core_time deadline = job->count[MEMBER_RUNNING] && !vacant ? CORE_NEVER : job->deadline;
+    for (const struct member *member = job->members; member; member = member->hh.next)
+        if (member->record->state == MEMBER_READY && member->deadline < deadline)
+            deadline = member->deadline;
+    return deadline;
+}
+
 static void check_recovering(struct core *core, struct job *job)
 {
-    if (core->now < job->deadline || job->record->finished)
+    if (job->record->finished || core->now < recovery_deadline(job))
         return;
     if (job->spec->on_failure != WIRE__POLICY__POLICY_SHRINK) {
         char missing[RANKS_SIZE];

@@ -229,6 +229,25 @@ def test_a_replacement_that_never_comes_is_named(daemon, create):
     assert re.search("rank 1 .* died.*deadline.*missing: rank 1", survivor.error(Code.LOST))
 
 
+def test_survivors_may_compute_past_the_join_timeout_while_nobody_waits_for_them(daemon, create, records):
+    workers = team(daemon, create(3, "shrink"), 3, join_timeout=2)
+    committed = advance(workers)
+    workers.pop().kill()
+    daemon.wait_job(workers[0].job, state="recovering")
+    daemon.joining("clock", size=2, join_timeout=2.2).error(Code.TIMEOUT)
+    assert agreed(workers, "recover") == committed
+    finish(daemon, workers, records)
+
+
+def test_a_shrinking_job_goes_on_without_a_survivor_that_keeps_another_waiting(daemon, create):
+    prompt, tardy, dead = team(daemon, create(3, "shrink"), 3, join_timeout=2)
+    dead.kill()
+    agreed([prompt], "recover")
+    assert prompt.size == 1
+    tardy.send("recover")
+    assert "did not call coord_recover in time" in tardy.error(Code.TIMEOUT)
+
+
 def test_a_state_that_grew_is_recovered_without_knowing_its_size(daemon, create, records):
     workers = team(daemon, create(2, "replace"), 2)
     agreed(workers, "step 3")
