@@ -67,6 +67,8 @@ void job_end(struct core *core, struct job *job, enum job_state state, Wire__Cau
         open_history(core, job, cause);
     if (job->generation)
         close_history(job);
+    if (state == JOB_SUCCEEDED)
+        set_text(&job->late, NULL);
     Wire__JobStatus *summary = job_summarise(job); /* while it can still say who was missing */
     job->state = state;
     job->record->ended_ms = core->now;
@@ -207,6 +209,8 @@ static void form(struct core *core, struct job *job)
     uint32_t size = seat(job, seats, room);
     if (job->generation)
         close_history(job);
+    if (!job->count[MEMBER_READY])
+        job->record->commit = 0; /* it went with the last survivor; the newcomers will say where they resume */
     free(job->ranks);
     free(job->claims);
     job->ranks = seats;

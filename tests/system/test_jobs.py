@@ -260,3 +260,12 @@ def test_after_a_restart_a_misfit_cannot_end_a_job_whose_workers_are_on_their_wa
     assert "the job has size 2" in daemon.joining("fit", size=1).error(Code.REFUSED)
     holder.signal(signal.SIGCONT)
     assert daemon.joining("fit").joined().job == holder.joined().job == 1
+
+
+def test_a_job_that_has_succeeded_waits_for_nobody(daemon):
+    early, late = daemon.team(2)
+    early.send("barrier")
+    daemon.wait_job(early.job, lambda job: job["late"])
+    for puppet, command in (early, "leave"), (late, "barrier"), (late, "leave"):
+        puppet.send(command)
+    assert daemon.wait_job(early.job, state="succeeded")["late"] == ""

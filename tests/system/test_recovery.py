@@ -248,6 +248,16 @@ def test_a_shrinking_job_goes_on_without_a_survivor_that_keeps_another_waiting(d
     assert "did not call coord_recover in time" in tardy.error(Code.TIMEOUT)
 
 
+def test_status_shows_that_a_job_which_lost_every_worker_starts_again(daemon, create):
+    (worker,) = team(daemon, create(1, "replace"), 1)
+    advance([worker])
+    daemon.wait_job(worker.job, commit=1)
+    worker.kill()
+    daemon.wait_job(worker.job, state="recovering")
+    assert agreed([replacement(daemon, worker).joined()]).records == 0
+    assert daemon.job(worker.job)["commit"] == 0
+
+
 def test_a_state_that_grew_is_recovered_without_knowing_its_size(daemon, create, records):
     workers = team(daemon, create(2, "replace"), 2)
     agreed(workers, "step 3")
