@@ -251,6 +251,7 @@ bool core_request(struct core *core, struct core_client *client, const Wire__Req
 core_time core_tick(struct core *core, core_time now)
 {
     begin_event(core, now);
+    jobs_forget(core);
     if (now >= core->next_sweep) {
         core->next_sweep = now + SWEEP_MS;
         struct job *job, *next;

@@ -51,7 +51,7 @@ struct core_io {
     void (*random)(void *context, void *bytes, size_t size);
 };
 
-/* Loads what was stored. NULL if that is damaged, in which case nothing was put or erased. */
+/* Loads what was stored; NULL if that is damaged. It puts and erases nothing, so a full disk cannot undo it. */
 struct core *core_new(const struct core_settings *settings, const struct core_io *io, core_time now);
 
 /* Frees the clients too, without treating them as disconnected. Accepts NULL. */

@@ -127,6 +127,7 @@ struct core {
     struct core_io io;
     core_time now, next_sweep;
     Wire__StoredCounters counters;
+    uint64_t last_inherited; /* jobs up to this id were made before the daemon started */
     struct core_totals totals;
     struct core_client *clients;
     struct job *jobs;     /* by id, and in order of id */

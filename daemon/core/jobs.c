@@ -210,7 +210,7 @@ void job_retire(struct core *core, struct job *job)
     LL_PREPEND2(core->loaded, job, next_loaded);
 }
 
-/* Keeps the details of one ended job only, since requests for a job's pages come in a row, and forgets the oldest. */
+/* Keeps the details of one ended job only, since requests for a job's pages come in a row. */
 void jobs_tidy(struct core *core)
 {
     while (core->loaded && core->loaded->next_loaded) {
@@ -218,6 +218,11 @@ void jobs_tidy(struct core *core)
         core->loaded->next_loaded = job->next_loaded;
         job_unload(job);
     }
+}
+
+/* Forgets the oldest ended jobs. Call it straight after jobs_tidy. */
+void jobs_forget(struct core *core)
+{
     while (core->ended && core->ended_count > core->settings.max_ended_jobs) {
         struct job *job = core->ended;
         DL_DELETE(core->ended, job);
@@ -335,13 +340,11 @@ bool jobs_load(struct core *core)
         !core->io.load(core->io.context, CORE_ALL, RECORD_JOB, load_job, core))
         return false;
     DL_SORT(core->ended, by_end);
-    struct job *job, *next;
+    core->last_inherited = core->counters.last_job;
+    struct job *job;
     DL_FOREACH (core->open, job)
         if (!job_load_details(core, job))
             return false;
-    DL_FOREACH_SAFE (core->open, job, next)
-        if (job->record->protocol == CORE_VW)
-            job_fail(core, job, CODE_DAEMON, "the daemon restarted, and Vowpal Wabbit's nodes do not reconnect");
     return true;
 }
 

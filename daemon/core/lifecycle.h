@@ -35,6 +35,7 @@ void job_save(struct core *core, struct job *job);
 void job_retire(struct core *core, struct job *job);
 bool jobs_load(struct core *core);
 void jobs_tidy(struct core *core);
+void jobs_forget(struct core *core);
 void jobs_free(struct core *core);
 request_handler handle_vw_id;
 

@@ -236,6 +236,10 @@ static void check_launcher(struct core *core, struct job *job)
 
 void job_sweep(struct core *core, struct job *job)
 {
+    if (job->record->protocol == CORE_VW && job->id <= core->last_inherited) {
+        job_fail(core, job, CODE_DAEMON, "the daemon restarted, and Vowpal Wabbit's nodes do not reconnect");
+        return;
+    }
     bool needed = needs_everyone(job);
     struct member *member, *next;
     HASH_ITER (hh, job->members, member, next) {

@@ -1,6 +1,7 @@
 """Vowpal Wabbit's rendezvous and coordctl vw-args. The real program is in tests/interop."""
 
 import random
+import resource
 import shlex
 import signal
 import struct
@@ -141,6 +142,17 @@ def test_a_retry_takes_the_place_of_a_node_that_died_waiting(served):
 def test_an_abandoned_id_can_be_used_with_another_total(served):
     admitted(served, 4, 3, 0).close()
     meet(served, 4, 2)
+
+
+def test_a_job_that_a_full_disk_cannot_end_keeps_nobody_from_the_daemon(served):
+    node = admitted(served, 4, 2, 0)
+    limits = resource.prlimit(served.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(served.pid, resource.RLIMIT_FSIZE, (4096, limits[1]))
+    assert "cannot store" in served.ctl("create", "--size", 1, status=1).stderr
+    assert node.is_closed()
+    wait_until(lambda: served.ctl("status", status=None), lambda seen: not seen.returncode)
+    resource.prlimit(served.pid, resource.RLIMIT_FSIZE, limits)
+    served.wait_job(1, state="failed")
 
 
 def test_a_node_whose_host_vanishes_frees_its_place(sandbox, hosts):
