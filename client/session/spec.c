@@ -133,9 +133,16 @@ static size_t tidy_path(char *path)
     return used > 1 && path[used - 1] == '/' && !glob ? used - 1 : used;
 }
 
+static bool is_url(const char *value)
+{
+    return strstr(value, "://") && value[strcspn(value, "/") + 1] == '/' && access(value, F_OK);
+}
+
 static coord_status parse_path(const struct rule *rule, const char *value, void *field)
 {
     char *directory = NULL, *path;
+    if (is_url(value))
+        return bad_value(rule, value, "a local path");
     if (value[0] != '/' && !(directory = getcwd(NULL, 0)))
         return fail(COORD_ERR_SYSTEM, "cannot find the current directory for --%s %s: %m", rule->option.name, value);
     int length = asprintf(&path, "%s/%s", directory ? directory : "", value);
@@ -150,7 +157,7 @@ static coord_status parse_path(const struct rule *rule, const char *value, void 
 
 static coord_status parse_input(const struct rule *rule, const char *value, void *field)
 {
-    if (strstr(value, "://") && value[strcspn(value, "/") + 1] == '/' && access(value, F_OK))
+    if (is_url(value))
         return bad_value(rule, value, "a local path (list URLs in a --manifest)");
     Wire__InputSpec *input = field;
     ProtobufCBinaryData *paths = reallocarray(input->paths, input->n_paths + 1, sizeof *paths);

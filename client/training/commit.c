@@ -235,9 +235,12 @@ static coord_status recover(coord_group *group, struct commits *commits, const v
 
 static coord_status wrong_size(const struct commits *commits, size_t size)
 {
+    const char *directory = commits->checkpoints.directory;
     return fail(COORD_ERR_ARGUMENT,
-                "the commit's state has %zu bytes, but the buffer has %zu; if the size varies, use coord_recover_view",
-                commits->kept.parts[PART_STATE].len, size);
+                "the commit's state has %zu bytes, but the buffer has %zu; if the size varies, use "
+                "coord_recover_view%s%s",
+                commits->kept.parts[PART_STATE].len, size,
+                directory ? ". If the model has changed, remove the checkpoints in " : "", directory ? directory : "");
 }
 
 coord_status coord_recover(coord_group *group, void *state, size_t size)

@@ -86,6 +86,16 @@ def test_a_directory_that_cannot_be_made_is_named(daemon, create, tmp_path):
     assert f"cannot use {tmp_path}/new/dir" in refusal(daemon, create(2))
 
 
+def test_a_url_is_not_taken_for_a_local_directory(daemon):
+    result = daemon.ctl("create", "-n", 1, "--checkpoint-dir", "s3://bucket/run", status=2)
+    assert "--checkpoint-dir must be a local path, not 's3://bucket/run'" in result.stderr
+
+
+def test_a_model_of_another_size_is_pointed_to_the_checkpoints(daemon, create, history, tmp_path):
+    worker = start(daemon, create(1), "recover 8").joined()
+    assert worker.error(Code.ARGUMENT).endswith(f"remove the checkpoints in {tmp_path}/new/dir")
+
+
 def checkpoint(version, state):
     """Commit 7 of a job without input, laid out as docs/recovery.md says."""
     rest = struct.pack("<6Q", 0, 7, 0, len(state), 0, 0) + state
