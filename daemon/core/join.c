@@ -124,10 +124,27 @@ static void refuse(struct core *core, struct core_client *client, const Wire__Re
     frame_free(cause);
 }
 
-/* A rank that has left and joins the name again means the next job, though slower ranks have yet to leave this one. */
+/* Whether the job has no place for this worker, and none of its own is connected. They have probably gone; if not,
+ * they come back by the job's id and do not need its name. */
+static bool looks_over(const struct job *job, const Wire__Join *join)
+{
+    if (!job->generation || !join->size || job->spec->on_failure == WIRE__POLICY__POLICY_REPLACE || job->spec->max_size)
+        return false;
+    for (const struct member *member = job->members; member; member = member->hh.next)
+        if (member->client || !memcmp(member->record->identity->token.data, join->identity->token.data, TOKEN_SIZE))
+            return false;
+    return true;
+}
+
+/* Whether a worker that names this open job means the next one. A rank that has left does, though slower ranks have
+ * yet to leave. */
 static bool comes_after(const struct job *job, const Wire__Join *join)
 {
-    if (!job->count[MEMBER_LEFT] || job->record->protocol != CORE_NATIVE)
+    if (job->record->protocol != CORE_NATIVE)
+        return false;
+    if (looks_over(job, join))
+        return true;
+    if (!job->count[MEMBER_LEFT])
         return false;
     if (join->rank >= 0 && join->rank < (int)job->size)
         return job->ranks[join->rank]->record->state == MEMBER_LEFT;

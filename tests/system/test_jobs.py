@@ -269,3 +269,21 @@ def test_a_job_that_has_succeeded_waits_for_nobody(daemon):
     for puppet, command in (early, "leave"), (late, "barrier"), (late, "leave"):
         puppet.send(command)
     assert daemon.wait_job(early.job, state="succeeded")["late"] == ""
+
+
+def test_a_name_can_be_used_again_at_once_if_its_job_went_while_the_daemon_was_down(daemon):
+    first = daemon.team(2, job="nightly")
+    daemon.kill()
+    for puppet in first:
+        puppet.kill()
+    daemon.start()
+    assert [puppet.job for puppet in daemon.team(2, job="nightly")] == [2, 2]
+
+
+def test_a_worker_that_never_heard_its_jobs_id_finds_its_place_by_the_name(daemon):
+    join = {"job": {"name": "fit"}, "identity": {"token": b"t" * 16}, "endpoint": {"address": "::1", "port": 1}}
+    for _ in range(2):
+        with Client(daemon.socket) as client:
+            assert client.ask(join={**join, "size": 1, "timeout_ms": 60000}).standing.job == 1
+            assert client.receive().standing.placement.size == 1
+            daemon.restart()
