@@ -10,10 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    WORKER_PATIENCE_MS = 600 * 1000 /* the default of COORD_JOIN_TIMEOUT */
-};
-
 const char *ctl_variable(const char *name)
 {
     const char *value = getenv(name);
@@ -23,7 +19,7 @@ const char *ctl_variable(const char *name)
 coord_status ctl_act_as_worker(struct invocation *invocation)
 {
     const char *text = ctl_variable("COORD_JOIN_TIMEOUT");
-    invocation->patience_ms = WORKER_PATIENCE_MS;
+    invocation->patience_ms = DEFAULT_JOIN_TIMEOUT_MS;
     if (text && !text_to_ms(text, &invocation->patience_ms))
         return fail(COORD_ERR_ARGUMENT, "COORD_JOIN_TIMEOUT must be a positive number of seconds, not '%s'", text);
     return COORD_OK;

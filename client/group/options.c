@@ -3,6 +3,7 @@
 #include "client/base/error.h"
 #include "client/session/spec.h"
 #include "proto/address.h"
+#include "proto/limits.h"
 #include "proto/text.h"
 
 #include <arpa/inet.h>
@@ -13,7 +14,6 @@
 #include <unistd.h>
 
 enum {
-    DEFAULT_JOIN_TIMEOUT_MS = 600 * 1000,
     DEFAULT_TIMEOUT_MS = 1800 * 1000
 };
 
