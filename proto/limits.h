@@ -4,7 +4,6 @@
 
 #define PROTOCOL_VERSION 1
 #define DEFAULT_ADDRESS "127.0.0.1:26540"
-#define DEFAULT_JOIN_TIMEOUT_MS 600000
 #define SYSTEM_SOCKET "/run/coordinatord/coordinatord.sock"
 
 enum {

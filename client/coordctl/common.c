@@ -1,6 +1,7 @@
 /* The commands' requests to the daemon, and the arguments that several of them take. */
 #include "client/base/clock.h"
 #include "client/coordctl/coordctl.h"
+#include "client/group/options.h"
 #include "proto/frame.h"
 #include "proto/json.h"
 #include "proto/limits.h"
@@ -18,11 +19,7 @@ const char *ctl_variable(const char *name)
 
 coord_status ctl_act_as_worker(struct invocation *invocation)
 {
-    const char *text = ctl_variable("COORD_JOIN_TIMEOUT");
-    invocation->patience_ms = DEFAULT_JOIN_TIMEOUT_MS;
-    if (text && !text_to_ms(text, &invocation->patience_ms))
-        return fail(COORD_ERR_ARGUMENT, "COORD_JOIN_TIMEOUT must be a positive number of seconds, not '%s'", text);
-    return COORD_OK;
+    return settings_join_timeout(0, &invocation->patience_ms);
 }
 
 static int64_t answer_deadline(const struct invocation *invocation)

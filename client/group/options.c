@@ -3,7 +3,6 @@
 #include "client/base/error.h"
 #include "client/session/spec.h"
 #include "proto/address.h"
-#include "proto/limits.h"
 #include "proto/text.h"
 
 #include <arpa/inet.h>
@@ -14,6 +13,7 @@
 #include <unistd.h>
 
 enum {
+    DEFAULT_JOIN_TIMEOUT_MS = 600 * 1000,
     DEFAULT_TIMEOUT_MS = 1800 * 1000
 };
 
@@ -56,6 +56,12 @@ static coord_status read_seconds(double option, const char *variable, int64_t *m
     else if (text && !text_to_ms(text, ms))
         return fail(COORD_ERR_ARGUMENT, "%s must be a positive number of seconds, not \"%s\"", variable, text);
     return COORD_OK;
+}
+
+coord_status settings_join_timeout(double option, int64_t *ms)
+{
+    *ms = DEFAULT_JOIN_TIMEOUT_MS;
+    return read_seconds(option, "COORD_JOIN_TIMEOUT", ms);
 }
 
 /* Reads the start of a process's file, and ends it with two NULs. */
@@ -229,7 +235,7 @@ static coord_status read_network(const coord_options *options, struct settings *
 coord_status settings_read(const coord_options *options, struct settings *settings)
 {
     static const coord_options unset = COORD_OPTIONS_INIT;
-    *settings = (struct settings){.join_timeout_ms = DEFAULT_JOIN_TIMEOUT_MS, .timeout_ms = DEFAULT_TIMEOUT_MS};
+    *settings = (struct settings){.timeout_ms = DEFAULT_TIMEOUT_MS};
     options = options ? options : &unset;
     /* A field added after job_options may be read only if struct_size covers it. */
     if (options->struct_size < offsetof(coord_options, job_options) + sizeof options->job_options)
@@ -244,7 +250,7 @@ coord_status settings_read(const coord_options *options, struct settings *settin
         (status = read_count(options->rank, -1, "COORD_RANK", &settings->rank)) ||
         (status = read_count(options->size, 0, "COORD_SIZE", &settings->size)) ||
         (status = read_place(launcher, settings)) ||
-        (status = read_seconds(options->join_timeout, "COORD_JOIN_TIMEOUT", &settings->join_timeout_ms)) ||
+        (status = settings_join_timeout(options->join_timeout, &settings->join_timeout_ms)) ||
         (status = read_seconds(options->timeout, "COORD_TIMEOUT", &settings->timeout_ms)) ||
         (status = read_network(options, settings)))
         return status;
