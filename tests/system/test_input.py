@@ -216,9 +216,9 @@ def test_a_workers_cat_waits_for_a_daemon_that_is_away(daemon, tmp_path):
 @pytest.mark.parametrize(
     "content, cause",
     [
-        (b"a\nb\nc\n", "data has changed .* 6 bytes, not 4"),
-        (b"x\ny\n", "data has changed .* modification time.*--manifest"),
-        (None, "cannot open .*data"),
+        (b"a\nb\nc\n", "{} has changed .* 6 bytes, not 4"),
+        (b"x\ny\n", "{} has changed .* modification time.*--manifest"),
+        (None, "cannot open {}"),
     ],
 )
 def test_a_file_that_changed_since_it_was_listed_is_named(daemon, tmp_path, content, cause):
@@ -228,7 +228,7 @@ def test_a_file_that_changed_since_it_was_listed_is_named(daemon, tmp_path, cont
     job = daemon.create(1, "--input", path)
     path.write_bytes(content) if content else path.unlink()
     result = daemon.ctl("cat", job, "--rank", 0, status=1)
-    assert not result.stdout and re.search(cause, result.stderr)
+    assert not result.stdout and re.search(cause.format(re.escape(str(path))), result.stderr)
     assert daemon.job(job)["state"] == "forming"
 
 
