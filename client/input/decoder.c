@@ -75,6 +75,8 @@ static const char *decode_zstd(struct decoder *decoder, ZSTD_outBuffer *out)
     decoder->between_members = !result;
     if (ZSTD_getErrorCode(result) == ZSTD_error_prefix_unknown)
         return TRAILING_BYTES;
+    if (ZSTD_getErrorCode(result) == ZSTD_error_dictionary_wrong)
+        return "it needs a dictionary; convert it with unzstd -D DICTIONARY";
     return ZSTD_isError(result) ? ZSTD_getErrorName(result) : NULL;
 }
 

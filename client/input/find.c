@@ -1,6 +1,7 @@
 #include "client/input/find.h"
 
 #include "client/base/error.h"
+#include "client/input/find_tables.h"
 #include "client/input/pattern.h"
 #include "proto/limits.h"
 
@@ -16,6 +17,7 @@ struct finder {
     size_t input;            /* which of the paths is being looked up */
     void *seen, *hidden;     /* trees of sightings */
     uint64_t example_weight; /* of passed_over's example: a file's size, or the most for a directory */
+    struct table_search tables;
 };
 
 /* Where a file or directory was first met. */
@@ -25,11 +27,6 @@ struct sighting {
     bool is_directory;
     char path[];
 };
-
-/* Tables whose folder also keeps files that are no longer part of them. Only their log tells which. */
-static const struct {
-    const char *log, *format;
-} logged_tables[] = {{"_delta_log", "Delta Lake"}, {".hoodie", "Hudi"}};
 
 static int compare_sightings(const void *left, const void *right)
 {
@@ -94,17 +91,6 @@ static coord_status note_hidden(struct finder *finder, const struct storage_entr
     return COORD_OK;
 }
 
-static coord_status refuse_logged_table(const char *directory, const struct storage_entry *entry)
-{
-    for (size_t i = 0; i < sizeof logged_tables / sizeof *logged_tables; i++)
-        if (entry->kind == ENTRY_DIRECTORY && !strcmp(entry->name, logged_tables[i].log))
-            return fail(COORD_ERR_INPUT,
-                        "%s is a %s table, whose files may hold rows that were deleted or replaced; write it out as "
-                        "plain files",
-                        directory, logged_tables[i].format);
-    return COORD_OK;
-}
-
 static coord_status add_file(struct finder *finder, const struct storage_entry *entry)
 {
     if (entry->kind == ENTRY_SPECIAL)
@@ -136,35 +122,56 @@ static coord_status add_directory(struct finder *finder, const char *path, const
     }
     bool is_new;
     coord_status status = note_seen(finder, &self, &is_new);
+    for (size_t i = 0; is_new && !status && i < entries->count; i++)
+        status = tables_refuse_log(finder->storage, &entries->at[i]);
     for (size_t i = 0; is_new && !status && i < entries->count; i++) {
         const struct storage_entry *entry = &entries->at[i];
-        if (!(status = refuse_logged_table(path, entry)))
-            status = name_is_hidden(entry->name) ? note_hidden(finder, entry) : add_entry(finder, entry);
+        status = name_is_hidden(entry->name) ? note_hidden(finder, entry) : add_entry(finder, entry);
     }
     return status;
 }
 
-/* COORD_END, with an error set, if there is no such path. */
-static coord_status add_path(struct finder *finder, const char *path)
+/* How a path was come by. */
+enum origin {
+    NAMED,
+    MATCHED,
+    INSIDE_DIRECTORY
+};
+
+/* COORD_END, with an error set, if there is no such path. A file that is named is wanted, whatever table it is in. */
+static coord_status add_path(struct finder *finder, const char *path, enum origin origin)
 {
     struct entries entries = {0};
     coord_status status = storage_list(finder->storage, path, &entries);
+    bool is_file = entries.count == 1 && !*entries.at->name;
+    if (!status && (origin == MATCHED || (origin == NAMED && !is_file)))
+        status = tables_refuse_part(&finder->tables, path, !is_file);
     if (!status)
-        status = entries.count == 1 && !*entries.at->name ? add_file(finder, entries.at)
-                                                          : add_directory(finder, path, &entries);
+        status = is_file ? add_file(finder, entries.at) : add_directory(finder, path, &entries);
     entries_clear(&entries);
     return status;
 }
 
-static coord_status add_existing_path(struct finder *finder, const char *path)
+static coord_status add_existing_path(struct finder *finder, const char *path, enum origin origin)
 {
-    coord_status status = add_path(finder, path);
+    coord_status status = add_path(finder, path, origin);
     return status == COORD_END ? COORD_ERR_INPUT : status;
 }
 
 static coord_status add_entry(struct finder *finder, const struct storage_entry *entry)
 {
-    return entry->kind == ENTRY_DIRECTORY ? add_existing_path(finder, entry->path) : add_file(finder, entry);
+    return entry->kind == ENTRY_DIRECTORY ? add_existing_path(finder, entry->path, INSIDE_DIRECTORY)
+                                          : add_file(finder, entry);
+}
+
+static coord_status add_match(struct finder *finder, const struct match *match)
+{
+    if (match->hidden)
+        return note_hidden(finder, &match->entry);
+    if (match->unlisted)
+        return add_path(finder, match->path, MATCHED);
+    coord_status status = tables_refuse_part(&finder->tables, match->path, match->entry.kind == ENTRY_DIRECTORY);
+    return status ? status : add_entry(finder, &match->entry);
 }
 
 static coord_status add_matches(struct finder *finder, const char *pattern, const struct matches *matches)
@@ -172,9 +179,7 @@ static coord_status add_matches(struct finder *finder, const char *pattern, cons
     bool matched = false, met_hidden = false;
     for (size_t i = 0; i < matches->count; i++) {
         const struct match *match = &matches->at[i];
-        coord_status status = match->hidden     ? note_hidden(finder, &match->entry)
-                              : match->unlisted ? add_path(finder, match->path)
-                                                : add_entry(finder, &match->entry);
+        coord_status status = add_match(finder, match);
         struct stat facts;
         if (status == COORD_END && !lstat(match->path, &facts))
             return fail(COORD_ERR_INPUT, "cannot read %s: it is a symbolic link to nothing", match->path);
@@ -193,7 +198,7 @@ static coord_status add_input(struct finder *finder, const char *path)
     struct matches matches = {0};
     coord_status status = pattern_match(finder->storage, path, &matches);
     if (status == COORD_END)
-        status = add_existing_path(finder, path);
+        status = add_existing_path(finder, path, NAMED);
     else if (!status)
         status = add_matches(finder, path, &matches);
     matches_clear(&matches);
@@ -203,7 +208,7 @@ static coord_status add_input(struct finder *finder, const char *path)
 coord_status find_files(const struct storage *storage, const ProtobufCBinaryData *paths, size_t count,
                         struct pieces *files, Wire__PassedOver *passed_over)
 {
-    struct finder finder = {.storage = storage, .files = files, .passed_over = passed_over};
+    struct finder finder = {.storage = storage, .files = files, .passed_over = passed_over, .tables.storage = storage};
     coord_status status = COORD_OK;
     for (size_t i = 0; !status && i < count; finder.input = ++i) {
         char *path = strndup(paths[i].len ? (const char *)paths[i].data : "", paths[i].len);

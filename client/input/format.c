@@ -41,6 +41,7 @@ coord_status dialect_parse(const Wire__InputSpec *spec, struct dialect *dialect)
         .delimiter = spec->delimiter[0] ? spec->delimiter[0] : ',',
         .escape = spec->escape[0],
         .has_header = spec->header,
+        .trusts_header = spec->trust_header,
         .buffer_size = BUFFER_SIZE,
     };
     coord_status status = parse_format(spec->format[0] ? spec->format : format_lines.name, dialect);
@@ -57,6 +58,8 @@ coord_status dialect_parse(const Wire__InputSpec *spec, struct dialect *dialect)
     if (unsuited)
         return fail(COORD_ERR_ARGUMENT, "%s does not apply to --format %s; choose another, such as csv", unsuited,
                     format->name);
+    if (spec->trust_header && !spec->header)
+        return fail(COORD_ERR_ARGUMENT, "--trust-header needs --header");
     if (strlen(spec->delimiter) > 1 || strchr("\"\r\n", dialect->delimiter))
         return fail(COORD_ERR_ARGUMENT, "--delimiter must be one byte, and not a quote or a line end");
     if (strlen(spec->escape) > 1 || strpbrk(spec->escape, "\r\n") || dialect->escape == dialect->delimiter)

@@ -62,7 +62,7 @@ struct dialect {
     uint32_t skip_lines;
     char delimiter;
     char escape; /* of quotes; 0 if the user has not said */
-    bool has_header;
+    bool has_header, trusts_header;
     size_t buffer_size;     /* the most that one read asks for, unless a record needs more */
     struct storage storage; /* dialect_parse leaves it with only local files */
 };
@@ -79,5 +79,20 @@ coord_status dialect_parse(const Wire__InputSpec *spec, struct dialect *dialect)
 /* The first line from `from` on, measured from the window's start. It ends at LF, CRLF, CR or the end of the file.
  * With CUT_MORE, `consumed` bytes are certainly no line end. */
 struct cut cut_line(struct window window, size_t from);
+
+/* Yields a csv row's text without its quoting. */
+struct speller {
+    ProtobufCBinaryData row;
+    size_t at;
+    bool in_field, quoted;
+};
+
+enum {
+    ROW_END = -1,
+    FIELD_END = -2
+};
+
+/* The next byte, or one of those two. */
+int csv_spell(struct speller *speller, const struct dialect *dialect);
 
 #endif

@@ -104,18 +104,6 @@ static struct cut cut_row(const struct dialect *dialect, struct window window)
                                                               : row;
 }
 
-/* Yields a row's text without its quoting. */
-struct speller {
-    ProtobufCBinaryData row;
-    size_t at;
-    bool in_field, quoted;
-};
-
-enum {
-    ROW_END = -1,
-    FIELD_END = -2
-};
-
 /* Whether `byte`, which has just been passed, only marks the next one as text. */
 static bool escapes_next(const struct speller *speller, uint8_t byte, uint8_t escape)
 {
@@ -125,7 +113,7 @@ static bool escapes_next(const struct speller *speller, uint8_t byte, uint8_t es
     return byte == '"' ? next == '"' : escape && byte == escape && (next == '"' || next == escape);
 }
 
-static int spell(struct speller *speller, const struct dialect *dialect)
+int csv_spell(struct speller *speller, const struct dialect *dialect)
 {
     while (speller->at < speller->row.len) {
         uint8_t byte = speller->row.data[speller->at++];
@@ -146,8 +134,8 @@ static bool same_columns(const struct dialect *dialect, ProtobufCBinaryData a, P
 {
     struct speller left = {.row = a}, right = {.row = b};
     for (int letter = 0; letter != ROW_END;) {
-        letter = spell(&left, dialect);
-        if (letter != spell(&right, dialect))
+        letter = csv_spell(&left, dialect);
+        if (letter != csv_spell(&right, dialect))
             return false;
     }
     return true;
@@ -158,7 +146,7 @@ static bool starts_with(coord_bytes row, const char *start)
     return row.size >= strlen(start) && !memcmp(row.data, start, strlen(start));
 }
 
-/* Excel's sep= line or a Markdown fence. Other titles cannot be told from a header. */
+/* Excel's sep= line or a Markdown fence. These are no rows, with or without --header. */
 static bool is_title(coord_bytes row)
 {
     return (starts_with(row, "sep=") && row.size == strlen("sep=,")) ||

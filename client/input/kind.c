@@ -23,6 +23,7 @@ static const struct kind {
     {MAGIC("\x28\xb5\x2f\xfd"), .suffixes = {".zst"}, .packing = PACKING_ZSTD},
     /* The sixteen kinds of skippable frame. */
     {MAGIC("\x50\x2a\x4d\x18"), .free_bits = 0x0f, .suffixes = {".zst"}, .packing = PACKING_ZSTD},
+    {"a gzip file of an unknown method", "fetch or compress it again", MAGIC("\x1f\x8b")},
     {"compressed with a zstd older than 0.8", CONVERT("unzstd"), MAGIC("\x20\xb5\x2f\xfd"), .free_bits = 0x07},
     {"compressed with bzip2", CONVERT("bunzip2"), MAGIC("1AY&SY"), .offset = 4, .suffixes = {".bz2"}},
     {"compressed with bzip2", CONVERT("bunzip2"), MAGIC("\x17rE8P\x90"), .offset = 4,
@@ -66,6 +67,9 @@ static const struct kind {
     {"compressed with Hadoop's lz4", CONVERT("hadoop fs -text"), MAGIC(""), .suffixes = {".lz4"}},
     {"compressed with Hadoop's lzo", CONVERT("hadoop fs -text"), MAGIC(""), .suffixes = {".lzo_deflate"}},
     {"compressed with brotli", CONVERT("brotli -d"), MAGIC(""), .suffixes = {".br"}},
+    /* The second byte tells the level. */
+    {"compressed with zlib", CONVERT("pigz -dz"), MAGIC("\x78\x01"), .like_text = true},
+    {"compressed with zlib", CONVERT("pigz -dz"), MAGIC("\x78\x5e"), .like_text = true},
     {"compressed with zlib", CONVERT("pigz -dz"), MAGIC("\x78\x9c"), .like_text = true},
     {"compressed with zlib", CONVERT("pigz -dz"), MAGIC("\x78\xda"), .like_text = true},
     {0},

@@ -3,6 +3,7 @@
 #include "client/base/error.h"
 #include "client/input/checksum.h"
 #include "client/input/find.h"
+#include "client/input/format_header.h"
 #include "client/input/kind.h"
 #include "client/input/records.h"
 #include "client/input/row_groups.h"
@@ -69,7 +70,7 @@ static coord_status take_header(struct listing *listing, const struct records *r
         return fail_memory();
     memcpy(listing->header.data, records->header.data, records->header.len);
     listing->header_path = records->stream.source.file->path;
-    return COORD_OK;
+    return header_check(records);
 }
 
 static void report(const struct scan *scan, uint64_t bytes)

@@ -78,6 +78,7 @@ static coord_status take_header(struct records *records)
     coord_status status = take(records, UINT64_MAX, LIMIT_HEADER, &header);
     if (status)
         return status == COORD_END ? COORD_OK : status;
+    records->header_offset = header.offset;
     records->header = (ProtobufCBinaryData){header.length, malloc(header.length + 1)};
     if (!records->header.data)
         return fail_memory();

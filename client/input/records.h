@@ -15,7 +15,8 @@ struct records {
     const struct dialect *dialect;
     struct stream stream;
     ProtobufCBinaryData header; /* its data is NULL if the file has none */
-    uint64_t start;             /* of the data, after the header */
+    uint64_t header_offset;
+    uint64_t start; /* of the data, after the header */
     uint64_t end;
     bool has_carriage_returns; /* so records_peek_lines has given up on this file */
 };

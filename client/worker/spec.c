@@ -223,6 +223,7 @@ static const struct rule rules[] = {
     {{"delimiter", "CHAR", "between the fields of csv; 'tab' for a tab"}, parse_delimiter, AT(input.delimiter)},
     {{"escape", "CHAR", "before a quote in a field of csv; Spark writes '\\'"}, parse_text, AT(input.escape)},
     {{"header", NULL, "each file starts with the same header"}, parse_flag, AT(input.header)},
+    {{"trust-header", NULL, "accept a header that looks like a title"}, parse_flag, AT(input.trust_header)},
     {{"skip-lines", "N", "lines to pass over at the start of each file"},
      parse_count,
      AT(input.skip_lines),

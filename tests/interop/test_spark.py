@@ -158,3 +158,36 @@ def test_a_partitioned_csv_table_has_the_rows_that_spark_reads_back(spark, daemo
     assert (plan["files"], plan["passed_over"]["hidden"]) == (3, 5)  # _SUCCESS and a checksum for each file
     result = daemon.ctl("run", "-n", 1, "--input", table, "--format", "csv", "coordctl", "cat", status=1)
     assert "give --escape" in result.stderr
+
+
+def test_sparks_other_files_are_refused_by_name(spark, daemon, tmp_path):
+    from pyspark.sql import SparkSession
+
+    rows = SparkSession(spark).range(100, numPartitions=1).selectExpr("string(id)")
+    pairs = spark.parallelize([(number, "text") for number in range(100)], 1)
+    codecs = "org.apache.hadoop.io.compress."
+    writers = [
+        ("an ORC file", rows.write.orc),
+        ("an ORC file", lambda path: rows.write.orc(path, compression="none")),
+        ("a Hadoop SequenceFile", pairs.saveAsSequenceFile),
+        ("a Hadoop SequenceFile", lambda path: pairs.saveAsSequenceFile(path, codecs + "DefaultCodec")),
+        ("compressed with bzip2", lambda path: rows.write.text(path, compression="bzip2")),
+        ("compressed with Hadoop's deflate", lambda path: rows.write.text(path, compression="deflate")),
+        ("compressed with Hadoop's lz4", lambda path: rows.write.text(path, compression="lz4")),
+        ("compressed with Hadoop's snappy", lambda path: rows.write.text(path, compression="snappy")),
+    ]
+    for number, (what, write) in enumerate(writers):
+        write(str(tmp_path / str(number)))
+        assert f" is {what}, " in daemon.ctl("splits", "-n", 1, "--input", tmp_path / str(number), status=1).stderr
+
+
+def test_sparks_streaming_output_is_refused(spark, daemon, tmp_path):
+    from pyspark.sql import SparkSession
+
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a").write_text("1\n")
+    writer = SparkSession(spark).readStream.text(str(tmp_path / "in")).writeStream.trigger(availableNow=True)
+    writer.start(str(tmp_path / "out"), "text", checkpointLocation=str(tmp_path / "state")).awaitTermination()
+    for path in "out", "out/*.txt":
+        result = daemon.ctl("splits", "-n", 1, "--input", tmp_path / path, status=1)
+        assert "out is a Spark streaming table" in result.stderr

@@ -50,6 +50,71 @@ def test_a_title_is_not_taken_for_the_header(daemon, tmp_path):
         assert shares(daemon, 1, *options, "--skip-lines", title.count(b"\n")) == [b"1,2,3\n"]
 
 
+TABLE = b"id,name,price\n1,a,2.5\n2,b,-1\n"
+
+
+@pytest.mark.parametrize("form", ["csv", "lines"])
+def test_notes_above_the_header_are_refused_with_the_lines_to_skip(daemon, tmp_path, form):
+    options = "--input", tmp_path, "--format", form, "--header"
+    for notes in [b"Sales\n\n", b"Sales,,\n,,\n", b"# a, b, c, d\n# e, f, g\n", b"Made:,2024\n", b"What,,Cost\n"]:
+        write(tmp_path, {"table": gzip.compress(notes + TABLE)})
+        count = notes.count(b"\n")
+        assert re.search(f"table, line 1: .*--skip-lines {count}, or --trust-header", refusal(daemon, *options)), notes
+        assert shares(daemon, 1, *options, "--skip-lines", count) == [b"1,a,2.5\n2,b,-1\n"]
+    assert shares(daemon, 1, *options, "--trust-header") == [TABLE]
+    write(tmp_path, {"table": b"Sales\nby day\n" + TABLE + b"The end\n"})
+    assert re.search("table, line 2: .*--skip-lines 2,", refusal(daemon, *options, "--skip-lines", 1))
+
+
+def test_a_title_above_a_table_of_words_is_refused(sandbox, tmp_path):
+    write(tmp_path, {"table": b"Staff\nname,city,role\nAnn,Oslo,cook\nBo,Rome,cook\n"})
+    assert "--skip-lines 1," in refusal(sandbox, "--input", tmp_path, "--format", "csv", "--header")
+
+
+def test_unusual_headers_are_headers(daemon, tmp_path):
+    for form, header, rows in [
+        ("csv", b"text,,", b"a,,\nb,,\nc,,\n"),
+        ("csv", b"text,,", b"a,b,c\nd,e,f\ng,h,i\n"),
+        ("csv", b"text,,", b"a,NA,nan\nb,1,2\nc,3,4\n"),
+        ("csv", b",a,b", b"unit,m,kg\nx,1,2\ny,3,4\n"),
+        ("csv", b"# x,y", b"1,2\n3,4\n5,6\n"),
+        ("csv", b"# x y z", b"1,2,3\n4,5,6\n7,8,9\n"),
+        ("csv", b'"x"', b'"a","b"\n"c","d"\n"e","f"\n'),
+        ("csv", b"name;price", b"a;1,5\nb;2,5\nc;3,5\n"),
+        ("csv", b"name;tags", b"a;x,y,z\nb;x,y,z\nc;x,y,z\n"),
+        ("lines", b'{"version":1}', b'{"a":1,"b":2,"c":3}\n' * 3),
+    ]:
+        write(tmp_path, {"table": header + b"\n" + rows})
+        assert shares(daemon, 1, "--input", tmp_path, "--format", form, "--header") == [rows], header
+
+
+@pytest.mark.parametrize(
+    ("log", "folder", "what"),
+    [
+        ("_spark_metadata/0", "t", "a Spark streaming"),
+        ("metadata/v1.metadata.json", "t/data", "an Iceberg"),
+        ("metadata/00001-9c12d441.gz.metadata.json", "t/data", "an Iceberg"),
+    ],
+)
+def test_a_table_with_a_log_is_refused_however_it_is_reached(daemon, tmp_path, log, folder, what):
+    write(tmp_path, {f"t/{log}": b"{}", f"{folder}/day=1/a.csv": b"1\n"})
+    for path in "", "t", "t/*", "**/*.csv", folder, f"{folder}/day=1/", f"{folder}/*/", f"{folder}/*/a.csv":
+        assert f"{tmp_path}/t is {what} table" in refusal(daemon, "--input", f"{tmp_path}/{path}"), path
+    assert names(daemon, tmp_path / folder / "day=1/a.csv") == ["1"]
+
+
+def test_other_folders_may_be_called_metadata(daemon, tmp_path):
+    write(tmp_path, {"data/1.txt": b"1\n", "metadata/1.metadata.json": b"2\n"})
+    assert names(daemon, tmp_path / "data", tmp_path) == ["1", "2"]
+
+
+def test_a_manifests_urls_hold_no_secrets(sandbox, tmp_path):
+    for line in "s3://me:hunter2@b/a 5", "https://h/a?sig=hunter2 5", "https://hunter2@h/a\tno size":
+        (tmp_path / "list").write_text(f"/local/what?a=1 5\n{line}\n")
+        message = refusal(sandbox, "--manifest", tmp_path / "list")
+        assert "list, line 2: the URL has a password" in message and "hunter2" not in message
+
+
 def test_a_folder_is_listed_as_spark_does_and_the_rest_is_counted(daemon, tmp_path):
     data = ["_day=1/part-0.csv", "_day=2/part-0.csv", "old.csv"]
     hidden = ["_SUCCESS", "_day=1/.part-0.csv.crc", "_temporary/0/x", "new.csv._COPYING_", "_day=1_$folder$", ".a=b"]
@@ -103,6 +168,20 @@ def test_empty_members_and_skippable_frames_hold_no_records(daemon, tmp_path):
     assert names(daemon, tmp_path) == ["1", "2", "5"]
 
 
+def test_every_optional_part_of_gzip_and_zstd_is_read(daemon, tmp_path):
+    head = b"\x1f\x8b\x08\x1f" + bytes(6) + b"\xff\xff" + bytes(0xFFFF) + b"name\0comment\0"
+    files = {"1": head + struct.pack("<H", zlib.crc32(head) & 0xFFFF) + gzip.compress(b"1\n")[10:]}
+    write(tmp_path, files | {"2": packed("pzstd", b"2\n"), "3": packed("zstd --no-check", b"3\n")})
+    assert names(daemon, tmp_path) == ["1", "2", "3"]
+
+
+def test_a_zstd_dictionary_is_named_as_the_cause(sandbox, tmp_path):
+    write(tmp_path / "samples", {str(number): b"row %d of the table\n" % number * 20 for number in range(100)})
+    sandbox.run("zstd", "--train", "-r", tmp_path / "samples", "-o", tmp_path / "words")
+    write(tmp_path, {"a.zst": packed(f"zstd -D {tmp_path}/words", b"row 1\n")})
+    assert "needs a dictionary" in refusal(sandbox, "--input", tmp_path / "a.zst")
+
+
 def test_what_is_not_text_is_refused_by_name(sandbox, tmp_path):
     good = gzip.compress(b"1\n")
     for name, content, cause in [
@@ -112,7 +191,9 @@ def test_what_is_not_text_is_refused_by_name(sandbox, tmp_path):
         ("part-0", b"PAR1\x15\0", "is a Parquet file.*--format parquet"),
         ("part-0", b"ARROW1\0\0\xff\xff", "is an Arrow"),
         ("part-0", b"\x93NUMPY\x01\0", "is a NumPy array"),
-        ("part-0", zlib.compress(b"\n" * 99), "is compressed with zlib"),
+        *[("part-0", zlib.compress(b"\n" * 99, level), "is compressed with zlib") for level in (1, 3, 6, 9)],
+        ("part-0", good[:2] + b"\x07" + good[3:], "is a gzip file of an unknown method"),
+        ("a.gz", good[:3] + b"\x20" + good[4:], "unknown header flags"),
         ("a.tfrecord-00001", b"\x05" + bytes(7), "is a TFRecord file"),
         ("a.orc.gz", gzip.compress(b"ORC\n\x06\0"), "is an ORC file"),
         ("a.gz", b"\0" + good[1:], "is named like a compressed file"),
@@ -127,7 +208,7 @@ def test_what_is_not_text_is_refused_by_name(sandbox, tmp_path):
 
 
 def test_text_may_start_like_a_container(daemon, tmp_path):
-    texts = [b"ORCL\x01Oracle\n", b"SEQ\x01name\n", b"Obj\x01x\n", b"PAR1,PAR2\n"]
+    texts = [b"ORCL\x01Oracle\n", b"SEQ\x01name\n", b"Obj\x01x\n", b"PAR1,PAR2\n", b"x\x01y\n", b"x^2\n"]
     write(tmp_path, {str(number): text for number, text in enumerate(texts)})
     assert shares(daemon, 1, "--input", tmp_path) == [b"".join(texts)]
 

@@ -20,6 +20,13 @@ static const struct {
     {"mem://b/t", {.name = "_day=1_$folder$"}},
     {"mem://b/t/_day=1", {.name = "b.txt", .size = 1, .version = "v3"}},
     {"mem://b/t/_day=1", {.name = "a.csv", .size = 1, .version = "v2"}},
+    {"mem://logged/stream", {.name = "_spark_metadata", .is_directory = true}},
+    {"mem://logged/stream", {.name = "a.csv", .size = 1}},
+    {"mem://logged/stream/_spark_metadata", {.name = "0", .size = 1}},
+    {"mem://logged/ice", {.name = "data", .is_directory = true}},
+    {"mem://logged/ice", {.name = "metadata", .is_directory = true}},
+    {"mem://logged/ice/data", {.name = "a.parquet", .size = 1}},
+    {"mem://logged/ice/metadata", {.name = "v1.metadata.json", .size = 1}},
 };
 
 static coord_status list(void *context, const char *path, coord_add_entry *add, void *listing, char *error)
@@ -46,9 +53,12 @@ static const struct {
     const char *path, *versions;
     uint64_t hidden;
 } cases[] = {
-    {BUCKET "t", "v2v3v1", 2},     {BUCKET "t/**/*", "v2v3v1", 2},     {BUCKET "**/*.csv", "v2v1", 0},
-    {BUCKET "t/*/b.txt", "v3", 0}, {BUCKET "t/{old,no}.csv", "v1", 0}, {BUCKET "x[1]", "v0", 0},
-    {BUCKET "t/*.none", NULL, 0},  {BUCKET "none", NULL, 0},
+    {BUCKET "t", "v2v3v1", 2},          {BUCKET "t/**/*", "v2v3v1", 2},
+    {BUCKET "**/*.csv", "v2v1", 0},     {BUCKET "t/*/b.txt", "v3", 0},
+    {BUCKET "t/{old,no}.csv", "v1", 0}, {BUCKET "x[1]", "v0", 0},
+    {BUCKET "t/*.none", NULL, 0},       {BUCKET "none", NULL, 0},
+    {"mem://logged/stream", NULL, 0},   {"mem://logged/stream/*.csv", NULL, 0},
+    {"mem://logged/ice", NULL, 0},      {"mem://logged/ice/data", NULL, 0},
 };
 
 START_TEST(urls_follow_the_rules_of_local_files)
