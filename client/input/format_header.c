@@ -14,6 +14,7 @@ enum {
     MOST_ROWS_BELOW = 5,
     TYPED_COLUMNS = 64, /* the bits of a mask */
     CELL_START = 8,     /* holds any word for a missing value */
+    HEADER_SHOWN = 60,
 };
 
 struct shape {
@@ -119,7 +120,16 @@ static bool is_real_header(const struct dialect *dialect, const struct shape *ro
     return dialect->format->delimited && rows->width == 1 && !rows->has_other_delimiter && names->width > 2;
 }
 
-static coord_status refuse(const struct records *records, uint64_t names_offset)
+/* Ends between the characters of UTF-8. */
+static int shown_length(ProtobufCBinaryData header)
+{
+    size_t length = MIN(header.len, HEADER_SHOWN);
+    while (length && length < header.len && (header.data[length] & 0xc0) == 0x80)
+        length--;
+    return (int)length;
+}
+
+static coord_status refuse(const struct records *records, size_t width, uint64_t names_offset)
 {
     const struct piece *file = records->stream.source.file;
     struct stream counter = {0};
@@ -131,9 +141,10 @@ static coord_status refuse(const struct records *records, uint64_t names_offset)
     if (status)
         return status;
     return fail(COORD_ERR_INPUT,
-                "%s, line %" PRIu64 ": this looks like a title or comment, and line %" PRIu64
-                " like the header; give --skip-lines %" PRIu64 ", or --trust-header if line %" PRIu64 " is the header",
-                file->path, line, names_line, names_line - 1, line);
+                "%s, line %" PRIu64 ": the header, '%.*s', %s, and line %" PRIu64 " looks like the real one; give "
+                "--skip-lines %" PRIu64 ", or --trust-header if it is no title or comment",
+                file->path, line, shown_length(records->header), (const char *)records->header.data,
+                width == 1 ? "has one column" : "does not name each column", names_line, names_line - 1);
 }
 
 coord_status header_check(const struct records *records)
@@ -146,6 +157,6 @@ coord_status header_check(const struct records *records)
         count--; /* a footnote, or the end of a Markdown fence */
     for (size_t at = 1; at + FEWEST_ROWS_BELOW < count; at++)
         if (is_real_header(records->dialect, rows, at, MIN(count - at - 1, MOST_ROWS_BELOW)))
-            return refuse(records, rows[at].offset);
+            return refuse(records, rows->width, rows[at].offset);
     return COORD_OK;
 }
