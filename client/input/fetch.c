@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 
 enum {
@@ -28,6 +29,7 @@ struct chunk {
     bool is_dropped;
     uint64_t begin, end;
     char *bytes;
+    size_t mapped; /* at `bytes` */
     coord_status status;
     char *error;
     const coord_source *source; /* set when it is read */
@@ -43,6 +45,7 @@ struct fetcher {
     pthread_cond_t has_work, has_fetched;
     /* In order. Only a waiting chunk is larger than LARGEST_RANGE: it is cut when its turn comes. */
     struct chunk *expected;
+    struct chunk *used; /* kept for their memory, since fresh pages cost as much as the copy into them */
     struct remote_file *files;
     size_t file_count;
     pthread_t threads[THREADS];
@@ -79,12 +82,27 @@ static struct chunk *chunk_new(const struct piece *file, uint64_t begin, uint64_
     return chunk;
 }
 
+/* Mapped, since malloc would keep what each thread has freed, and a worker's memory would creep up for a long time. */
+static bool chunk_allocate(struct chunk *chunk)
+{
+    size_t size = (size_t)(chunk->end - chunk->begin);
+    void *bytes = chunk->bytes ? mremap(chunk->bytes, chunk->mapped, size, MREMAP_MAYMOVE)
+                               : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED)
+        return false;
+    madvise(bytes, size, MADV_HUGEPAGE); /* only advice: it saves most page faults */
+    chunk->bytes = bytes;
+    chunk->mapped = size;
+    return true;
+}
+
 static void chunk_drop(struct chunk *chunk)
 {
     if (chunk && chunk->state == FETCHING) {
         chunk->is_dropped = true;
     } else if (chunk) {
-        free(chunk->bytes);
+        if (chunk->bytes)
+            munmap(chunk->bytes, chunk->mapped);
         free(chunk->error);
         free(chunk);
     }
@@ -115,7 +133,7 @@ static coord_status read_chunk(void *context)
     struct chunk *chunk = context;
     const coord_source *source = chunk->source;
     size_t size = (size_t)(chunk->end - chunk->begin);
-    if (!chunk->bytes && !(chunk->bytes = malloc(size)))
+    if (!chunk_allocate(chunk))
         return fail_memory();
     char why[COORD_SOURCE_ERROR] = "";
     void *object = NULL;
@@ -138,8 +156,21 @@ static coord_status read_chunk(void *context)
 
 /* ---- Threads; the lock is held ---- */
 
+static void reuse_memory(struct fetcher *fetcher, struct chunk *chunk)
+{
+    struct chunk *used = fetcher->used;
+    if (!used || chunk->bytes)
+        return;
+    fetcher->used = used->next;
+    chunk->bytes = used->bytes;
+    chunk->mapped = used->mapped;
+    used->bytes = NULL;
+    chunk_drop(used);
+}
+
 static void fetch(struct fetcher *fetcher, struct chunk *chunk, bool in_reader)
 {
+    reuse_memory(fetcher, chunk);
     chunk->state = FETCHING;
     chunk->source = fetcher->source;
     pthread_mutex_unlock(&fetcher->lock);
@@ -234,6 +265,11 @@ void fetcher_free(struct fetcher *fetcher)
     pthread_mutex_unlock(&fetcher->lock);
     for (size_t i = 0; i < fetcher->thread_count; i++)
         pthread_join(fetcher->threads[i], NULL);
+    while (fetcher->used) {
+        struct chunk *used = fetcher->used;
+        fetcher->used = used->next;
+        chunk_drop(used);
+    }
     free(fetcher);
 }
 
@@ -287,6 +323,20 @@ coord_status remote_open(const coord_source *source, struct fetcher *fetcher, st
     return COORD_OK;
 }
 
+static void release_current(struct remote_file *remote)
+{
+    struct fetcher *fetcher = remote->fetcher;
+    if (fetcher && remote->current) {
+        pthread_mutex_lock(&fetcher->lock);
+        remote->current->next = fetcher->used;
+        fetcher->used = remote->current;
+        pthread_mutex_unlock(&fetcher->lock);
+    } else {
+        chunk_drop(remote->current);
+    }
+    remote->current = NULL;
+}
+
 void remote_close(struct remote_file *remote)
 {
     struct fetcher *fetcher = remote ? remote->fetcher : NULL;
@@ -302,7 +352,7 @@ void remote_close(struct remote_file *remote)
         chunk_drop(remote->coming);
         pthread_mutex_unlock(&fetcher->lock);
     }
-    chunk_drop(remote->current);
+    release_current(remote);
     free(remote);
 }
 
@@ -369,8 +419,7 @@ static coord_status advance(struct remote_file *remote, const struct piece *file
     if (is_inherited(remote->fetcher))
         return fail(COORD_ERR_ARGUMENT, "a reader does not survive fork");
     uint64_t before = remote->current && remote->current->end == offset ? offset - remote->current->begin : 0;
-    chunk_drop(remote->current);
-    remote->current = NULL;
+    release_current(remote);
     coord_status status;
     if (remote->fetcher) {
         pthread_mutex_lock(&remote->fetcher->lock);
@@ -382,10 +431,8 @@ static coord_status advance(struct remote_file *remote, const struct piece *file
             remote->current->source = remote->source;
         status = remote->current ? background_run(read_chunk, remote->current) : fail_memory();
     }
-    if (status) {
-        chunk_drop(remote->current);
-        remote->current = NULL;
-    }
+    if (status)
+        release_current(remote);
     return status;
 }
 

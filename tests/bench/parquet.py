@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 PAIRS = int(os.environ.get("PAIRS", 21))
 FILES, FILE_ROWS, GROUP_ROWS = 4, 500_000, 125_000
+LARGE_COPIES = 10
 CASES = [(None, 65536), (["id", "x0", "x1"], 65536), (None, 1024)]  # columns, and rows in a batch
 
 
@@ -58,7 +59,10 @@ def work(task: str, table: Path) -> None:
         if task == "race":
             print("\n".join(race(group, table, columns, size) for columns, size in CASES))
             return
-        assert sum(len(batch) for batch in group.reader().batches(4096)) == len(os.listdir(table)) * FILE_ROWS
+        reader, files = group.reader(), len(os.listdir(table))
+        for _ in range(LARGE_COPIES * FILES // files):  # equal work, so that the allocator is equally warm
+            assert sum(len(batch) for batch in reader.batches(4096)) == files * FILE_ROWS
+            reader.rewind()
         resident = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) >> 10
         print(f"{resident} ({pa.default_memory_pool().max_memory() >> 20})")
 
@@ -73,11 +77,11 @@ def run(task: str, table: Path, *options: str) -> str:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
-        small, large = write_table(Path(directory, "small"), 1), write_table(Path(directory, "large"), 10)
+        small, large = write_table(Path(directory, "small"), 1), write_table(Path(directory, "large"), LARGE_COPIES)
         print("| Parquet, million rows a second | Ours | pyarrow | Ratio | Quartiles |\n" + "| --- " * 5 + "|")
         print(run("race", small), end="\n\n")
         print(
-            f"| Peak MiB (and in Arrow's buffers) | {FILES * FILE_ROWS:,} rows | ten times as many |\n"
+            f"| Peak MiB (and in Arrow's buffers) | {FILES * FILE_ROWS:,} rows, ten passes | ten times as many |\n"
             + "| --- " * 3
             + "|"
         )

@@ -217,3 +217,33 @@ def test_a_program_may_end_while_it_reads_ahead(daemon, store, tables):
     env = store.env | {"COORD_ADDRESS": daemon.address}
     env["COORD_JOB"] = daemon.create(1, "--input", "s3://bucket/lines", "--shuffle", 1, "--shuffle-window", "64K")
     assert daemon.sandbox.run(PYTHON, "-c", program, env=env).stderr == ""
+
+
+def test_a_forgotten_reader_may_be_collected_in_a_thread_that_fetches_for_it(daemon, store):
+    program = """
+import gc, threading, coordclient, fsspec.implementations.local as local
+gc.disable()
+is_forgotten, is_collected = threading.Event(), threading.Event()
+
+def collecting(system, path, cat_file=local.LocalFileSystem.cat_file, **extent):
+    if path.endswith("second"):
+        is_forgotten.wait()
+        gc.collect()
+        is_collected.set()
+    return cat_file(system, path, **extent)
+local.LocalFileSystem.cat_file = collecting
+
+with coordclient.join() as group:
+    cycle = [group.reader()]
+    cycle.append(cycle)
+    print(next(cycle[0]))
+    del cycle
+    is_forgotten.set()
+    is_collected.wait()
+"""
+    inputs = []
+    for name in "first", "second":
+        (daemon.sandbox.directory / name).write_text(f"{name}\n" * 20_000)
+        inputs += ["--input", f"file://{daemon.sandbox.directory / name}"]
+    env = store.env | {"COORD_ADDRESS": daemon.address, "COORD_JOB": daemon.create(1, *inputs)}
+    assert daemon.sandbox.run(PYTHON, "-c", program, env=env).stdout == "b'first'\n"

@@ -225,6 +225,26 @@ def test_a_batch_holds_the_categories_of_several_files(daemon, tmp_path):
     assert rows == [{"c": f"{file}-{n}", "id": "12e345"} for file in range(3) for n in range(100)]
 
 
+def test_a_column_may_be_categorical_in_some_files_only(daemon, tmp_path):
+    make(tmp_path, "write('t/a', {'c': pa.array(['x', 'y']).dictionary_encode()}); write('t/b', {'c': ['z']})")
+    assert read(daemon, tmp_path / "t", ALL_ROWS) == [[{"c": "string"}, [{"c": "x"}, {"c": "y"}, {"c": "z"}]]]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_batch_spans_row_groups_with_other_categories_and_empty_ones(daemon, tmp_path, nested):
+    program = f"""
+        def rows(words):
+            values = pa.array(list(words), pa.string()).dictionary_encode()
+            return pa.table({{"c": pa.ListArray.from_arrays(range(len(words) + 1), values) if {nested} else values}})
+        with pq.ParquetWriter("t", rows("a").schema) as writer:
+            for words in "", "abc", "d", "", "efg", "hi", "":
+                writer.write_table(rows(words))
+    """
+    make(tmp_path, program)
+    ((_, rows),) = read(daemon, tmp_path / "t", ALL_ROWS)
+    assert rows == [{"c": [word] if nested else word} for word in "abcdefghi"]
+
+
 def test_schemas_are_unified_and_a_rank_without_rows_has_the_schema(daemon, tmp_path):
     program = """
         write("k=1/t/a", {"n": pa.array([1], pa.int32()), "a.b": ["x"]})

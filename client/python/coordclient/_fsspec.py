@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,9 +12,12 @@ from ._library import Code, Error
 
 VERSION_KEYS = "generation", "ETag", "etag", "mtime", "modificationTime", "LastModified", "last_modified", "modify"
 ATTEMPTS = 5  # at a reply that breaks off
+PART_BYTES = 1 << 20  # a reply is passed on in parts, so that no second copy of a range is held
 CHANGED = "it has changed since it was listed"
 SECRET_NAME = re.compile("secret|token|password|key|credential|connection_string", re.IGNORECASE)
 SHORTEST_SECRET = 8  # a shorter value is a setting, and would match ordinary words
+
+Write = Callable[[bytes], object]  # takes the next part of a range
 
 _lock = threading.Lock()
 _shared: dict[str, Any] = {}  # asynchronous file systems, by scheme and host
@@ -148,27 +151,36 @@ def list_entries(url: str) -> list[Entry] | None:
 # ---- Reading ----
 
 
-async def _get_from_s3(system: Any, path: str, version: str, size: int, begin: int, end: int) -> bytes:
+async def _get_from_s3(system: Any, path: str, version: str, size: int, begin: int, end: int, write: Write) -> None:
     """One conditional request, which s3fs's cat_file cannot make. s3fs retries it until the reply's head has come."""
     from s3fs.core import S3_RETRYABLE_ERRORS
 
     bucket, key = path.split("/", 1)
-    request = {"Bucket": bucket, "Key": key, "Range": f"bytes={begin}-{end - 1}", **system.req_kw}
+    request = {"Bucket": bucket, "Key": key, **system.req_kw}
     if version:
         request["IfMatch"] = f'"{version}"'
     attempts = 0
-    while True:
-        reply = await system._call_s3("get_object", **request)
+    while begin < end:
+        reply = await system._call_s3("get_object", Range=f"bytes={begin}-{end - 1}", **request)
         try:
             whole = reply.get("ContentRange", "").partition("/")[2]
             _check({"ETag": reply.get("ETag"), "size": int(whole) if whole.isdigit() else size}, version, size)
-            return bytes(await reply["Body"].read())
+            _check_length(reply.get("ContentLength", end - begin), end - begin)
+            while part := await reply["Body"].read(PART_BYTES):
+                write(part)
+                begin += len(part)
+            return
         except S3_RETRYABLE_ERRORS:
             if (attempts := attempts + 1) == ATTEMPTS:
                 raise
         finally:
             reply["Body"].close()
         await asyncio.sleep(0.1 * 2**attempts)
+
+
+def _check_length(given: int, asked: int) -> None:
+    if not 0 < given <= asked:
+        raise Error(f"the store gave {given} bytes for a range of {asked}", Code.INPUT)
 
 
 def _check(facts: Mapping[str, Any], version: str, size: int) -> None:
@@ -178,29 +190,32 @@ def _check(facts: Mapping[str, Any], version: str, size: int) -> None:
         raise Error(f"{CHANGED}: it has another version tag", Code.INPUT)
 
 
-def _get(system: Any, path: str, version: str, size: int, begin: int, end: int) -> bytes:
+def _get(system: Any, path: str, version: str, size: int, begin: int, end: int, write: Write) -> None:
     if _speaks(system, "s3"):
         from fsspec.asyn import sync
 
-        return bytes(sync(system.loop, _get_from_s3, system, path, version, size, begin, end))
+        sync(system.loop, _get_from_s3, system, path, version, size, begin, end, write)
+        return
     data = system.cat_file(path, start=begin, end=end)
     system.invalidate_cache(path)
     _check(system.info(path), version, size)  # afterwards, so that it vouches for the bytes
-    return bytes(data)
+    write(bytes(data))
 
 
-def read_range(url: str, version: str, size: int, begin: int, end: int) -> bytes:
-    """Exactly these bytes of an object, which must still have this version and size. Any thread may call it."""
-    parts = []
+def read_range(url: str, version: str, size: int, begin: int, end: int, write: Write) -> None:
+    """Writes exactly these bytes of an object, which must still have this version and size. Any thread may call it."""
+
+    def write_checked(part: bytes) -> None:
+        nonlocal begin
+        _check_length(len(part), end - begin)
+        write(part)
+        begin += len(part)
+
     with _explained():
         system, path = _locate(url)
-        while begin < end:
+        while (asked_from := begin) < end:
             try:
-                part = _get(system, path, version, size, begin, end)
+                _get(system, path, version, size, begin, end, write_checked)
             except FileNotFoundError as error:
                 raise Error(f"{CHANGED}: it is gone ({_explain(error)})", Code.INPUT) from None
-            if not 0 < len(part) <= end - begin:
-                raise Error(f"the store gave {len(part)} bytes for a range of {end - begin}", Code.INPUT)
-            parts.append(part)
-            begin += len(part)
-    return b"".join(parts)
+            _check_length(begin - asked_from, end - asked_from)

@@ -18,9 +18,7 @@ from ._library import Code, Error, check, coord_position, coord_row_batch, coord
 
 if TYPE_CHECKING:
     from ._parquet_file import File
-    from ._parquet_table import Decoder
-
-    Run = tuple[File, int, int]  # with its first row and its count
+    from ._parquet_table import Decoder, Run
 
 LEAST_PYARROW = 19  # has concat_batches
 
@@ -147,7 +145,7 @@ class ParquetRows:
 
     def _decode(self, runs: "Sequence[Run]") -> RecordBatch:
         self._decoder = self._decoder or self._tables.Decoder(self.table, self._schema)
-        return self.join([part for run in runs for part in self._decoder.read(*run)])
+        return self._decoder.read(runs)
 
     def _decode_shuffled(self) -> RecordBatch:
         """The batch may start with the last runs of the one before, and it takes from those first."""

@@ -1,4 +1,4 @@
-"""One Parquet file, on disk or behind a URL, and a stream of the rows of one of its row groups."""
+"""One Parquet file, on disk or behind a URL, and a stream of its rows."""
 
 import bisect
 import io
@@ -57,7 +57,7 @@ class _Object(io.RawIOBase):
     def expect(self, ranges: list[tuple[int, int]], block_size: int, pool: ThreadPoolExecutor) -> None:
         """Each range will be read once from start to end, and all of them side by side."""
         self._pool = pool
-        blocks = self._blocks
+        blocks: list[_Block] = []
         for begin, end in sorted(ranges):
             if blocks and blocks[-1].end == begin and end - blocks[-1].begin <= block_size:
                 blocks[-1].end = end
@@ -67,6 +67,8 @@ class _Object(io.RawIOBase):
         for index, block in enumerate(blocks):
             if not index or not blocks[index - 1].is_continued:
                 self._start(block)
+        unread = [block for block in self._blocks if block.bytes_read < block.end - block.begin]
+        self._blocks = sorted(unread + blocks, key=lambda block: block.begin)
 
     def _start(self, block: _Block) -> Future[bytes]:
         if not block.content:
@@ -141,8 +143,14 @@ class Footer:
         rows = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         self.starts = [0, *itertools.accumulate(rows)]
         wanted = set(columns)
-        self.columns = [name for name in parquet.schema_arrow.names if name in wanted]
+        fields = [field for field in parquet.schema_arrow if field.name in wanted]
+        self.columns = [field.name for field in fields]
+        # One call of pyarrow cannot join the dictionaries of two row groups within a nested column.
+        self.can_span_groups = not any(field.type.num_fields for field in fields)
         self.leaves = [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
+
+    def group_of(self, row: int) -> int:
+        return bisect.bisect_right(self.starts, row) - 1
 
 
 def _stored_range(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
@@ -150,36 +158,55 @@ def _stored_range(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     return begin, begin + chunk.total_compressed_size
 
 
-class RowGroup:
-    """Decodes the row group that holds a row, from its start, in memory that does not depend on its size."""
+class FileRows:
+    """Decodes a file from the start of the row group that holds a row, in memory that does not depend on its size.
+
+    It touches a later row group only when rows of that are wanted, since it may be another rank's.
+    """
 
     def __init__(self, opened: OpenFile, footer: Footer, row: int, pool: ThreadPoolExecutor) -> None:
-        number = bisect.bisect_right(footer.starts, row) - 1
-        if number == footer.metadata.num_row_groups:
-            raise Error(f"{opened.file.path} has changed since the job's input was listed", Code.INPUT)
-        self.next_row, self.end_row = footer.starts[number : number + 2]
-        self._opened = opened
-        group = footer.metadata.row_group(number)
-        share = max(BUFFERED_BYTES // max(len(footer.leaves), 1), 64 << 10)
-        if isinstance(opened.bytes, _Object):
-            opened.bytes.expect([_stored_range(group.column(leaf)) for leaf in footer.leaves], share, pool)
-        self._parquet = opened.parquet(footer.metadata, min(share, 256 << 10))
-        self._number, self._columns = number, footer.columns
+        self._opened, self._footer, self._pool = opened, footer, pool
+        number = self._group_of(row)
+        self.next_row = footer.starts[number]
+        self._first_group = self._unexpected_group = number
+        self._column_bytes = max(BUFFERED_BYTES // max(len(footer.leaves), 1), 64 << 10)
+        self._parquet = opened.parquet(footer.metadata, min(self._column_bytes, 256 << 10))
         self._batches: Iterator[pa.RecordBatch] | None = None
+        group = footer.metadata.row_group(number)
         self._least_rows = min(DECODED_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1, DECODED_ROWS)
+
+    def _group_of(self, row: int) -> int:
+        if row >= self._footer.starts[-1]:
+            raise Error(f"{self._opened.file.path} has changed since the job's input was listed", Code.INPUT)
+        return self._footer.group_of(row)
+
+    def starts_group(self, row: int) -> bool:
+        return self._footer.starts[self._footer.group_of(row)] == row
 
     def skip_to(self, row: int) -> None:
         while self.next_row < row:
             self.decode(min(row - self.next_row, self._least_rows), exactly=True)
 
+    def _expect_up_to(self, last_group: int) -> None:
+        while isinstance(self._opened.bytes, _Object) and self._unexpected_group <= last_group:
+            group = self._footer.metadata.row_group(self._unexpected_group)
+            ranges = [_stored_range(group.column(leaf)) for leaf in self._footer.leaves]
+            self._opened.bytes.expect(ranges if group.num_rows else [], self._column_bytes, self._pool)
+            self._unexpected_group += 1
+
     def decode(self, wanted: int, exactly: bool = False) -> pa.RecordBatch:
         """The next rows: a multiple of `wanted` if there are so many, so that the caller need not join batches."""
+        footer = self._footer
+        last_group = self._group_of(self.next_row + wanted - 1 if footer.can_span_groups else self.next_row)
         multiple = 1 if exactly else max(self._least_rows // wanted, 1)
-        rows = min(wanted * multiple, self.end_row - self.next_row)
-        batches = self._batches = self._batches or self._parquet.iter_batches(rows, [self._number], self._columns)
+        rows = min(wanted * multiple, footer.starts[last_group + 1] - self.next_row)
+        self._expect_up_to(last_group)
+        if not self._batches:
+            groups = range(self._first_group, footer.metadata.num_row_groups)
+            self._batches = self._parquet.iter_batches(rows, groups, footer.columns)
         self._parquet.reader.set_batch_size(rows)
         try:
-            batch = next(batches, None)
+            batch = next(self._batches, None)
         finally:
             self._opened.check()
         if batch is None:

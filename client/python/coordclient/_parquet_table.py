@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ._library import Code, Error
-from ._parquet_file import File, Footer, OpenFile, RowGroup, naming
+from ._parquet_file import File, FileRows, Footer, OpenFile, naming
 from ._partitions import folder_values, partition_fields, table_roots, typed_value
 
 FETCHES = 8  # requests at a time, for a listing or for one reader
@@ -18,6 +18,8 @@ FOLDERS = b"coordclient.folders"  # in the metadata of the job's schema: how to 
 # Row sizes fix a shuffle's order, so a checkpoint fits only while they are estimated in the same way.
 VALUE_SIZES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4, "FIXED_LEN_BYTE_ARRAY": 16}  # or else 8
 ROW_OVERHEAD = 32  # for a row's place in a shuffle's order
+
+Run = tuple[File, int, int]  # with its first row and its count
 
 
 class Group(NamedTuple):
@@ -67,21 +69,26 @@ def _conflict(schema: pa.Schema, path: str, earlier: dict[pa.Schema, str], error
     return Error(f"the schema of {path} does not fit the table: {error}", Code.INPUT)
 
 
-def _with_wide_codes(field: pa.Field) -> pa.Field:
-    """Each file has its own dictionary, and a batch that spans files needs codes for them all."""
+def _with_common_codes(field: pa.Field, plain_names: set[str]) -> pa.Field:
+    """Each file has its own dictionary, and a batch that spans files needs codes for them all, or no codes."""
     kind = field.type
-    if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
-        return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
-    return field
+    if not pa.types.is_dictionary(kind):
+        return field
+    if field.name in plain_names:
+        return field.with_type(kind.value_type)
+    index_type = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
+    return field.with_type(pa.dictionary(index_type, kind.value_type, kind.ordered))
 
 
 def _common_schema(first_paths: dict[pa.Schema, str], partitions: list[pa.Field]) -> pa.Schema:
     """A partition column takes the place of a file's column of the same name."""
     by_name = {field.name: field for field in partitions}
+    typed = (field for schema in first_paths for field in schema if not pa.types.is_null(field.type))
+    plain_names = {field.name for field in typed if not pa.types.is_dictionary(field.type)}
     common = pa.schema([])
     earlier: dict[pa.Schema, str] = {}
     for found, path in first_paths.items():
-        schema = pa.schema([by_name.get(field.name, _with_wide_codes(field)) for field in found])
+        schema = pa.schema([by_name.get(field.name, _with_common_codes(field, plain_names)) for field in found])
         try:
             common = _unify(common, schema)
         except pa.ArrowException as error:
@@ -136,10 +143,10 @@ class Table:
 
 
 class _Stream:
-    """A row group's rows in the chosen schema."""
+    """A file's rows in the chosen schema."""
 
-    def __init__(self, group: RowGroup, schema: pa.Schema, constants: dict[str, pa.Scalar]) -> None:
-        self._group, self._schema, self._constants = group, schema, constants
+    def __init__(self, rows: FileRows, schema: pa.Schema, constants: dict[str, pa.Scalar]) -> None:
+        self.rows, self._schema, self._constants = rows, schema, constants
         self._decoded: pa.RecordBatch | None = None
         self._used = 0
 
@@ -161,11 +168,21 @@ class _Stream:
         parts = []
         while count:
             if self._decoded is None or self._used == self._decoded.num_rows:
-                self._decoded, self._used = self._conform(self._group.decode(count)), 0
+                self._decoded, self._used = self._conform(self.rows.decode(count)), 0
             parts.append(self._decoded.slice(self._used, count))
             self._used += parts[-1].num_rows
             count -= parts[-1].num_rows
         return parts
+
+
+def _joined(runs: Sequence[Run]) -> list[Run]:
+    joined: list[Run] = []
+    for file, first, count in runs:
+        if joined and joined[-1][0] == file and joined[-1][1] + joined[-1][2] == first:
+            _, first, earlier = joined.pop()
+            count += earlier
+        joined.append((file, first, count))
+    return joined
 
 
 class Decoder:
@@ -173,28 +190,30 @@ class Decoder:
 
     def __init__(self, table: Table, schema: pa.Schema) -> None:
         self._table, self._schema = table, schema
-        self._streams: dict[tuple[File, int], tuple[_Stream, int]] = {}  # by their next row; with their end
+        self._streams: dict[tuple[File, int], _Stream] = {}  # in the middle of a row group, by their next row
+        self._between_groups: dict[tuple[File, int], _Stream] = {}  # at most one, which the next run may continue
         self._footers: dict[tuple[File, object], Footer] = {}  # the one that was used last comes last
         self._pool = ThreadPoolExecutor(FETCHES, "coordclient-fetch")
 
-    def _open(self, file: File, row: int) -> tuple[_Stream, int]:
+    def _open(self, file: File, row: int) -> _Stream:
         opened, constants = OpenFile(file), self._table.partition_values(file.path)
         key = file, opened.stamp
         stored = [name for name in self._schema.names if name not in constants]
         footer = self._footers[key] = self._footers.pop(key) if key in self._footers else Footer(opened, stored)
         if len(self._footers) > KEPT_FOOTERS:
             del self._footers[next(iter(self._footers))]
-        group = RowGroup(opened, footer, row, self._pool)
-        group.skip_to(row)
-        return _Stream(group, self._schema, constants), group.end_row
+        rows = FileRows(opened, footer, row, self._pool)
+        rows.skip_to(row)
+        return _Stream(rows, self._schema, constants)
 
-    def read(self, file: File, first: int, count: int) -> list[pa.RecordBatch]:
+    def _read_run(self, file: File, first: int, count: int) -> list[pa.RecordBatch]:
         with naming(file):
-            stream, end = (
-                self._streams.pop((file, first)) if (file, first) in self._streams else self._open(file, first)
-            )
-            if first + count > end:
-                raise Error(f"{file.path} has changed since the job's input was listed", Code.INPUT)
-            if first + count < end:
-                self._streams[file, first + count] = stream, end
+            stream = self._streams.pop((file, first), None) or self._between_groups.get((file, first))
+            self._between_groups.clear()
+            stream = stream or self._open(file, first)
+            waiting = self._between_groups if stream.rows.starts_group(first + count) else self._streams
+            waiting[file, first + count] = stream
             return stream.read(count)
+
+    def read(self, runs: Sequence[Run]) -> pa.RecordBatch:
+        return join([part for run in _joined(runs) for part in self._read_run(*run)])

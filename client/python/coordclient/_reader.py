@@ -1,5 +1,6 @@
 """This rank's share of the job's input."""
 
+import _thread
 import contextlib
 import os
 import threading
@@ -15,6 +16,7 @@ from ._handle import Handle
 from ._library import Code, Error, check, coord_bytes, coord_position, copy_bytes, integer, lib
 from ._parquet import ParquetRows, RowDelivery
 from ._progress import Progress, Reading
+from ._source import has_read
 
 Prepared = TypeVar("Prepared")
 MOST_FETCHED = 1 << 16  # records in one call of the library, so that a huge batch size costs no memory by itself
@@ -281,7 +283,14 @@ class Reader(_native.Records):
         """Ends the pass. Dropping the reader or leaving the job does so too."""
         self._handle.close()
 
-    __del__ = close
+    def __del__(self) -> None:
+        """The collector may call it in a thread that fetches for this reader, which closing would wait for."""
+        reading = self._reading
+        users = {threading.main_thread(), reading.opener, *reading.record_threads, *reading.batch_threads}
+        if threading.get_ident() in (thread.ident for thread in users if thread.is_alive()) or not has_read():
+            self.close()
+        elif self._handle.is_open:
+            _thread.start_new_thread(self._handle.close, ())
 
     def __enter__(self) -> "Reader":
         return self

@@ -10,12 +10,13 @@ import ctypes
 import os
 import select
 from collections.abc import Callable
+from contextlib import closing
 from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p, sizeof
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from ._handle import close_readers
-from ._library import Code, Error, _fields
+from ._library import Code, Error, _fields, memory
 
 ERROR_SIZE = 1024  # COORD_SOURCE_ERROR
 LOOK_INTERVAL = 0.05  # seconds between looks at whether a wait should end
@@ -55,10 +56,17 @@ def read_object(url: str, version: str, size: int, begin: int, end: int) -> byte
     """Exactly these bytes of an object, which must still have this version and size. Any thread may call it."""
     from ._fsspec import read_range
 
+    parts: list[bytes] = []
     try:
-        return read_range(url, version, size, begin, end)
+        read_range(url, version, size, begin, end, parts.append)
     except Error as error:
         raise Error(f"cannot read {url}: {error}", error.code) from None
+    return b"".join(parts)
+
+
+def has_read() -> bool:
+    """Whether the library's threads have ever called into Python for a reader."""
+    return _has_read
 
 
 def cancel_reads() -> None:
@@ -136,12 +144,28 @@ def _open(_context: int | None, path: bytes, size: int, version: bytes, opened: 
     return Code.OK
 
 
+class _Output:
+    """The library's buffer, for work that may outlast the callback: once it is closed, `write` raises."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self._bytes, self._written = memory(address, size), 0
+
+    def write(self, part: bytes) -> None:
+        self._bytes[self._written : self._written + len(part)] = part
+        self._written += len(part)
+
+    def close(self) -> None:
+        self._bytes.release()
+
+
 def _read(context: int | None, opened: int, offset: int, out: int, size: int, got: Any) -> Code:
     from ._fsspec import read_range
 
     facts, before = _objects[opened], _cancellations
-    data = _await(context, lambda: read_range(*facts, offset, offset + size), lambda: _cancellations != before)
-    ctypes.memmove(out, data, size)
+    with closing(_Output(out, size)) as output:
+        _await(
+            context, lambda: read_range(*facts, offset, offset + size, output.write), lambda: _cancellations != before
+        )
     got[0] = size
     return Code.OK
 
