@@ -98,10 +98,6 @@ static coord_status parse_line(struct manifest *manifest, char *text, uint64_t l
     split_fields(trim(text), fields);
     if (!fields[0][0] || fields[0][0] == '#')
         return COORD_OK;
-    if (path_is_url(fields[0]) && url_may_hold_secret(fields[0]))
-        return bad_line(manifest, line, COORD_ERR_INPUT, "%s",
-                        "the URL has a password, token or query, which would be shown in status and logs; give "
-                        "credentials to the program that reads it instead");
     struct piece entry = {.position = line};
     if (!parse_extent(fields[1], &entry))
         return bad_line(manifest, line, COORD_ERR_INPUT,

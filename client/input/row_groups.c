@@ -6,58 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    CHECKED_TABLES = 16, /* each check costs requests, and a table with a log is seldom one among many */
-};
-
 const struct format format_parquet = {.name = "parquet", .terminator = "", .entry = ENTER_AT_ROW_GROUP};
-
-/* ---- Tables with a log ---- */
-
-/* The length of the path of a file's folder, without the key=value folders at its end. */
-static size_t table_folder_length(const char *path)
-{
-    const char *end = strrchr(path, '/');
-    for (const char *slash; end && (slash = memrchr(path, '/', end - path)) && memchr(slash, '=', end - slash);)
-        end = slash;
-    return end ? (size_t)(end - path) : 0;
-}
-
-static coord_status refuse_log(const struct storage *storage, const char *folder, size_t length)
-{
-    static const struct {
-        const char *name, *kind;
-    } logs[] = {{"_delta_log", "Delta Lake"}, {".hoodie", "Hudi"}, {"_spark_metadata", "Spark streaming"}};
-    for (size_t i = 0; i < sizeof logs / sizeof *logs; i++) {
-        char path[2 * LIMIT_PATH];
-        snprintf(path, sizeof path, "%.*s/%s", (int)length, folder, logs[i].name);
-        struct entries entries = {0};
-        bool exists = storage_list(storage, path, &entries) == COORD_OK;
-        entries_clear(&entries);
-        if (exists)
-            return fail(COORD_ERR_INPUT,
-                        "%.*s is a %s table, whose files also hold rows that were deleted or replaced; export it as "
-                        "plain Parquet",
-                        (int)length, folder, logs[i].kind);
-    }
-    return COORD_OK;
-}
-
-static coord_status refuse_tables_with_logs(const struct storage *storage, const struct pieces *files)
-{
-    const char *last = NULL;
-    coord_status status = COORD_OK;
-    for (size_t i = 0, checked = 0; !status && i < files->count && checked < CHECKED_TABLES; i++) {
-        const char *path = files->at[i].path;
-        size_t length = table_folder_length(path);
-        if (last && length == table_folder_length(last) && !strncmp(path, last, length))
-            continue;
-        status = refuse_log(storage, path, length);
-        last = path;
-        checked++;
-    }
-    return status;
-}
 
 /* ---- Listing ---- */
 
@@ -144,9 +93,8 @@ coord_status row_groups_list(const struct storage *storage, const Wire__InputSpe
     if (!source || source->struct_size <= offsetof(coord_source, describe_parquet) || !source->describe_parquet)
         return fail(COORD_ERR_INPUT, "this program cannot read --format parquet; use a Python worker with pyarrow, or "
                                      "in C give coord_options.source a describe_parquet function");
-    coord_status status = refuse_tables_with_logs(storage, files);
-    if (status || !files->count)
-        return status;
+    if (!files->count)
+        return COORD_OK;
     return describe(source, spec, &(struct description){files, groups, schema, COORD_OK});
 }
 

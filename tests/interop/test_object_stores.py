@@ -181,6 +181,8 @@ class Store(http.server.BaseHTTPRequestHandler):
             status, body = 503, b"<Error><Code>SlowDown</Code></Error>"
         elif self.server.breaks:
             self.server.breaks, missing = False, 2
+        else:
+            body = body[int(self.headers["Range"].removeprefix("bytes=").split("-")[0]) :]
         self.send_response(status)
         self.send_header("Content-Length", len(body))
         self.end_headers()

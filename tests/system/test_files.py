@@ -108,13 +108,6 @@ def test_other_folders_may_be_called_metadata(daemon, tmp_path):
     assert names(daemon, tmp_path / "data", tmp_path) == ["1", "2"]
 
 
-def test_a_manifests_urls_hold_no_secrets(sandbox, tmp_path):
-    for line in "s3://me:hunter2@b/a 5", "https://h/a?sig=hunter2 5", "https://hunter2@h/a\tno size":
-        (tmp_path / "list").write_text(f"/local/what?a=1 5\n{line}\n")
-        message = refusal(sandbox, "--manifest", tmp_path / "list")
-        assert "list, line 2: the URL has a password" in message and "hunter2" not in message
-
-
 def test_a_folder_is_listed_as_spark_does_and_the_rest_is_counted(daemon, tmp_path):
     data = ["_day=1/part-0.csv", "_day=2/part-0.csv", "old.csv"]
     hidden = ["_SUCCESS", "_day=1/.part-0.csv.crc", "_temporary/0/x", "new.csv._COPYING_", "_day=1_$folder$", ".a=b"]

@@ -141,7 +141,7 @@ class Footer:
         parquet = opened.parquet()
         self.metadata = metadata = parquet.metadata
         rows = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
-        self.starts = [0, *itertools.accumulate(rows)]
+        self.starts: list[int] = [0, *itertools.accumulate(rows)]
         wanted = set(columns)
         fields = [field for field in parquet.schema_arrow if field.name in wanted]
         self.columns = [field.name for field in fields]
@@ -201,12 +201,11 @@ class FileRows:
         multiple = 1 if exactly else max(self._least_rows // wanted, 1)
         rows = min(wanted * multiple, footer.starts[last_group + 1] - self.next_row)
         self._expect_up_to(last_group)
-        if not self._batches:
-            groups = range(self._first_group, footer.metadata.num_row_groups)
-            self._batches = self._parquet.iter_batches(rows, groups, footer.columns)
+        groups = range(self._first_group, footer.metadata.num_row_groups)
+        batches = self._batches = self._batches or self._parquet.iter_batches(rows, groups, footer.columns)
         self._parquet.reader.set_batch_size(rows)
         try:
-            batch = next(self._batches, None)
+            batch = next(batches, None)
         finally:
             self._opened.check()
         if batch is None:
