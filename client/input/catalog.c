@@ -138,6 +138,8 @@ static coord_status add_piece(struct pieces *pieces, const Wire__Piece *from)
                                              .modified_ns = from->modified_ns,
                                              .checksum = from->checksum,
                                              .sampled_ns = from->sampled_ns,
+                                             .spread_checksum = from->spread_checksum,
+                                             .spread_blocks = from->spread_blocks,
                                              .offset = from->offset,
                                              .length = from->length,
                                              .position = from->position,

@@ -1,9 +1,9 @@
 #include "client/input/listing.h"
 
 #include "client/base/error.h"
-#include "client/input/checksum.h"
 #include "client/input/find.h"
 #include "client/input/format_header.h"
+#include "client/input/identity.h"
 #include "client/input/kind.h"
 #include "client/input/records.h"
 #include "client/input/row_groups.h"
@@ -17,21 +17,17 @@
 #include <sys/param.h>
 
 enum {
-    MIN_STRIDE = 1 << 20,   /* between known record starts: a reader scans this far in about a millisecond */
-    MAX_ANCHORS = 1 << 18,  /* in a whole list, however large its files */
-    SMALL_INPUT = 64 << 20, /* takes well under a second to checksum in full */
+    MIN_STRIDE = 1 << 20,  /* between known record starts: a reader scans this far in about a millisecond */
+    MAX_ANCHORS = 1 << 18, /* in a whole list, however large its files */
     TITLE_SHOWN = 60,
 };
-
-/* Reading more than this before a job starts could use up its join timeout. */
-#define LARGEST_CHECKSUMMED (UINT64_C(8) << 30)
 
 struct listing {
     struct dialect dialect;
     struct pieces pieces;
     ProtobufCBinaryData header;
     const char *header_path; /* while listing, the file that it came from */
-    uint64_t digest, content_digest;
+    uint64_t digest, content_digest, sample_digest;
     Wire__PassedOver passed_over;
 };
 
@@ -196,46 +192,6 @@ static coord_status examine_files(struct listing *listing, const struct pieces *
     return status;
 }
 
-static bool starts_local_file(const struct piece *piece)
-{
-    return !piece->continues && !path_is_url(piece->path);
-}
-
-static coord_status take_checksum(struct piece *file, bool in_full)
-{
-    struct piece listed = *file;
-    struct stored_file stored;
-    coord_status status = storage_open(&(struct storage){0}, &listed, &stored);
-    if (!status && !(status = checksum_take(stored.fd, file, in_full)))
-        status = storage_check(&stored, &listed);
-    storage_close(&stored);
-    return status;
-}
-
-static coord_status take_checksums(struct pieces *pieces, bool has_checkpoints, struct scan *scan)
-{
-    scan->done = scan->total = 0;
-    for (size_t i = 0; i < pieces->count; i++)
-        scan->total += starts_local_file(&pieces->at[i]) ? pieces->at[i].size : 0;
-    bool is_small = scan->total <= SMALL_INPUT;
-    bool is_slow = has_checkpoints && !is_small && scan->total <= LARGEST_CHECKSUMMED;
-    coord_status status = COORD_OK;
-    for (struct piece *piece = pieces->at; !status && piece < pieces->at + pieces->count; piece++) {
-        if (piece->continues) {
-            piece->checksum = piece[-1].checksum;
-            piece->sampled_ns = piece[-1].sampled_ns;
-        } else if (starts_local_file(piece)) {
-            if (is_slow)
-                report(scan, 0);
-            status = take_checksum(piece, is_slow || is_small);
-            scan->done += piece->size;
-        }
-    }
-    if (is_slow)
-        report(scan, scan->total - scan->done);
-    return status;
-}
-
 static size_t count_files(const struct pieces *pieces)
 {
     size_t count = 0;
@@ -260,7 +216,9 @@ static coord_status list_paths(struct listing *listing, const Wire__InputSpec *s
                       files.count ? "records" : "files, other than those whose names start with _ or .");
     }
     if (!status)
-        status = take_checksums(&listing->pieces, spec->checksum, scan);
+        status = identify_local_files(&listing->pieces, spec->checksum, scan->progress, scan->context);
+    if (!status && spec->checksum)
+        status = identify_objects(&listing->pieces, listing->dialect.storage.source);
     listing->passed_over.empty = files.count - count_files(&listing->pieces);
     pieces_clear(&files);
     return status;
@@ -322,15 +280,38 @@ static uint64_t hash_listed_facts(uint64_t hash, const struct piece *piece)
     return piece->version ? text_hash(hash, piece->version, strlen(piece->version)) : hash;
 }
 
-/* A local file may have been fetched to another place. Of its path only the KEY=VALUE folders count, which are data. */
-static uint64_t hash_content(uint64_t hash, const struct piece *piece)
+static bool is_checksummed_in_full(const struct piece *piece)
 {
-    if (!piece->checksum || piece->sampled_ns)
-        return hash_listed_facts(hash, piece);
+    return piece->checksum && !piece_is_sampled(piece);
+}
+
+static bool are_checksummed_in_full(const struct pieces *pieces)
+{
+    for (size_t i = 0; i < pieces->count; i++)
+        if (!is_checksummed_in_full(&pieces->at[i]))
+            return false;
+    return true;
+}
+
+/* A local file may have been fetched to another place. Of its path only the KEY=VALUE folders count, which are data. */
+static uint64_t hash_local_file(uint64_t hash, const struct piece *piece)
+{
     for (const char *name = piece->path, *slash; (slash = strchr(name, '/')); name = slash + 1)
         if (memchr(name, '=', (size_t)(slash - name)))
             hash = text_hash(hash, name, (size_t)(slash + 1 - name));
     return hash_numbers(hash, (uint64_t[]){piece->size, piece->checksum, piece->offset}, 3);
+}
+
+static uint64_t hash_content(uint64_t hash, const struct piece *piece)
+{
+    return is_checksummed_in_full(piece) ? hash_local_file(hash, piece) : hash_listed_facts(hash, piece);
+}
+
+static uint64_t hash_sample(uint64_t hash, const struct piece *piece)
+{
+    hash =
+        path_is_url(piece->path) ? text_hash(hash, piece->path, strlen(piece->path) + 1) : hash_local_file(hash, piece);
+    return hash_numbers(hash, (uint64_t[]){piece->size, piece->spread_checksum}, 2);
 }
 
 /* Checkpoints hold these digests, so what goes into them is fixed. */
@@ -362,6 +343,8 @@ coord_status listing_make(const Wire__InputSpec *spec, const coord_source *sourc
         made->digest = digest_of(made, hash_listed_facts);
     if (!status && spec->checksum && !spec->manifest.len)
         made->content_digest = digest_of(made, hash_content);
+    if (!status && made->content_digest && !are_checksummed_in_full(&made->pieces))
+        made->sample_digest = digest_of(made, hash_sample);
     if (status)
         listing_free(made);
     *listing = status ? NULL : made;
@@ -398,6 +381,7 @@ coord_status listing_send(const struct listing *listing, uint64_t job, daemon_ca
     Wire__FilePage page = WIRE__FILE_PAGE__INIT;
     page.digest = listing->digest;
     page.content_digest = listing->content_digest;
+    page.sample_digest = listing->sample_digest;
     page.pieces = room->pointers;
     Wire__InputRequest input = WIRE__INPUT_REQUEST__INIT;
     input.job = job;

@@ -38,6 +38,8 @@ size_t piece_to_wire(const struct piece *piece, Wire__Piece *wire, char **hosts,
     wire->modified_ns = piece->modified_ns;
     wire->checksum = piece->checksum;
     wire->sampled_ns = piece->sampled_ns;
+    wire->spread_checksum = piece->spread_checksum;
+    wire->spread_blocks = piece->spread_blocks;
     wire->offset = piece->offset;
     wire->length = piece->length;
     wire->position = piece->position;

@@ -15,7 +15,8 @@ struct piece {
     const char *version; /* of an object, or NULL */
     uint64_t size;
     int64_t modified_ns, sampled_ns;
-    uint64_t checksum;
+    uint64_t checksum, spread_checksum;
+    uint32_t spread_blocks;
     uint64_t offset, length, position;
     uint64_t rows, row_size; /* of a row group */
     bool whole, continues, aligned, only;
@@ -40,6 +41,12 @@ void pieces_clear(struct pieces *pieces);
 static inline bool piece_is_of_same_file(const struct piece *a, const struct piece *b)
 {
     return a->position - a->offset == b->position - b->offset && !strcmp(a->path, b->path);
+}
+
+/* Whether a local file's checksums leave out some of its bytes. */
+static inline bool piece_is_sampled(const struct piece *piece)
+{
+    return piece->sampled_ns != 0;
 }
 
 static inline int64_t modified_ns(const struct stat *facts)

@@ -348,13 +348,14 @@ coord_status share_adapt_checkpoint(struct share *share, ProtobufCBinaryData *pl
     return status;
 }
 
-coord_status share_digest(struct share *share, uint64_t *digest, uint64_t *content_digest)
+coord_status share_digest(struct share *share, uint64_t *digest, uint64_t *content_digest, uint64_t *sample_digest)
 {
     struct worker_query call;
     pthread_mutex_lock(&share->lock);
     coord_status status = catalog_open(&share->catalog, begin_query(&call, share->group, WHILE_GENERATION_LASTS));
     *digest = status ? 0 : share->catalog.summary->digest;
     *content_digest = status ? 0 : share->catalog.summary->content_digest;
+    *sample_digest = status ? 0 : share->catalog.summary->sample_digest;
     pthread_mutex_unlock(&share->lock);
     return status;
 }

@@ -43,8 +43,8 @@ coord_status share_rebalance(struct share *share, const void *cursors, ProtobufC
 coord_status share_adapt_checkpoint(struct share *share, ProtobufCBinaryData *plan, ProtobufCBinaryData *cursors,
                                     bool *fits);
 
-/* The two digests of FilePage, by which a checkpoint knows its input. Neither depends on the workers. */
-coord_status share_digest(struct share *share, uint64_t *digest, uint64_t *content_digest);
+/* The digests of FilePage, by which a checkpoint knows its input. None depends on the workers. */
+coord_status share_digest(struct share *share, uint64_t *digest, uint64_t *content_digest, uint64_t *sample_digest);
 
 /* Asks the daemon for a plan for the present generation. Without an `old` plan it covers everything from the first
  * pass on. With one, and the cursors of all the ranks that it was made for, it shares out what they left unread and

@@ -20,7 +20,9 @@
 #define MAGIC UINT64_C(0x504b4344524f4f43) /* "COORDCKP" */
 
 enum {
-    VERSION = 2, /* 1 has no FIELD_CONTENT, and another plan and cursors, which say their own version */
+    /* 2 has no FIELD_SAMPLE. 1 has no FIELD_CONTENT either, and another plan and cursors, which say their own version.
+     */
+    VERSION = 3,
     DIGITS = 20, /* of the largest number, so that names sort as numbers do */
     NAME_LENGTH = sizeof PREFIX - 1 + DIGITS,
 };
@@ -35,6 +37,7 @@ enum {
     FIELD_LAYOUT,
     FIELD_SIZES,
     FIELD_CONTENT = FIELD_SIZES + COMMIT_PARTS,
+    FIELD_SAMPLE,
     FIELDS
 };
 
@@ -49,7 +52,10 @@ coord_status part_resize(ProtobufCBinaryData *part, size_t size)
 
 static size_t count_fields(const uint64_t header[FIELDS])
 {
-    return le64toh(header[FIELD_VERSION]) == 1 ? FIELD_CONTENT : FIELDS;
+    uint64_t version = le64toh(header[FIELD_VERSION]);
+    if (version == 1)
+        return FIELD_CONTENT;
+    return version == 2 ? FIELD_SAMPLE : FIELDS;
 }
 
 static uint64_t checksum(const uint64_t header[FIELDS], const struct commit *commit)
@@ -69,19 +75,25 @@ static int is_ours(const struct dirent *entry)
            (!name[NAME_LENGTH] || !strncmp(name + NAME_LENGTH, ".part-", strlen(".part-")));
 }
 
-/* The bytes decide, where both sides know them. */
+/* Of the digests that both sides know, the one that depends least on metadata decides. */
 static coord_status check_input(const struct checkpoints *checkpoints, const char *path, const uint64_t header[FIELDS])
 {
-    bool by_content = header[FIELD_CONTENT] && checkpoints->content;
-    if (by_content ? le64toh(header[FIELD_CONTENT]) == checkpoints->content
-                   : le64toh(header[FIELD_INPUT]) == checkpoints->input)
+    bool is_same = le64toh(header[FIELD_INPUT]) == checkpoints->input;
+    const char *compared = "paths, sizes, versions or modification times";
+    if (header[FIELD_SAMPLE] && checkpoints->sample) {
+        is_same = le64toh(header[FIELD_SAMPLE]) == checkpoints->sample;
+        compared = "bytes or order, key=value folders, or objects' names";
+    } else if (header[FIELD_CONTENT] && checkpoints->content) {
+        is_same = le64toh(header[FIELD_CONTENT]) == checkpoints->content;
+        compared = "bytes or order, or key=value folders (an earlier release also compares objects' versions, and "
+                   "paths and modification times above 8 GiB)";
+    }
+    if (is_same)
         return COORD_OK;
     return fail(COORD_ERR_CHECKPOINT,
                 "%s is a checkpoint of other input: the files differ in their %s, or the format's options do. To "
                 "resume, restore what it was made with; to start anew, give another --checkpoint-dir",
-                path,
-                by_content ? "bytes or order, key=value folders, or objects' names and versions"
-                           : "paths, sizes, versions or modification times");
+                path, compared);
 }
 
 /* COORD_END if the file is torn. */
@@ -96,7 +108,8 @@ static coord_status read_stream(FILE *file, const char *path, const struct check
     if (le64toh(header[FIELD_VERSION]) > VERSION)
         return fail(COORD_ERR_CHECKPOINT, "%s has format %" PRIu64 ", and this release reads up to %d: upgrade it",
                     path, le64toh(header[FIELD_VERSION]), VERSION);
-    if (count_fields(header) > FIELD_CONTENT && !fread(&header[FIELD_CONTENT], sizeof *header, 1, file))
+    size_t later_fields = count_fields(header) - FIELD_CONTENT;
+    if (fread(&header[FIELD_CONTENT], sizeof *header, later_fields, file) != later_fields)
         return COORD_END;
     for (int i = 0; i < COMMIT_PARTS; i++) {
         uint64_t size = le64toh(header[FIELD_SIZES + i]);
@@ -166,11 +179,12 @@ static bool write_file(const char *path, const struct checkpoints *checkpoints, 
 {
     uint64_t header[FIELDS] = {
         [FIELD_MAGIC] = htole64(MAGIC),
-        [FIELD_VERSION] = htole64(VERSION),
+        [FIELD_VERSION] = htole64(checkpoints->sample ? VERSION : 2), /* which more releases can read */
         [FIELD_INPUT] = htole64(checkpoints->input),
         [FIELD_NUMBER] = htole64(commit->number),
         [FIELD_LAYOUT] = htole64(commit->layout),
         [FIELD_CONTENT] = htole64(checkpoints->content),
+        [FIELD_SAMPLE] = htole64(checkpoints->sample),
     };
     for (int i = 0; i < COMMIT_PARTS; i++)
         header[FIELD_SIZES + i] = htole64(commit->parts[i].len);
@@ -178,7 +192,7 @@ static bool write_file(const char *path, const struct checkpoints *checkpoints, 
     FILE *file = fopen(path, "wxe");
     if (!file)
         return false;
-    bool written = fwrite(header, sizeof header, 1, file);
+    bool written = fwrite(header, count_fields(header) * sizeof *header, 1, file);
     for (const ProtobufCBinaryData *part = commit->parts; part < commit->parts + COMMIT_PARTS; part++)
         written = written && (!part->len || fwrite(part->data, part->len, 1, file));
     written = written && !fflush(file) && !fsync(fileno(file));

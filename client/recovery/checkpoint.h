@@ -25,6 +25,7 @@ struct checkpoints {
     char *directory;
     uint64_t input;     /* a digest of the job's file list; 0 if it has none */
     uint64_t content;   /* a digest of those files' bytes; 0 if unknown */
+    uint64_t sample;    /* likewise, if some were only sampled or are objects; else 0 */
     uint64_t last_good; /* the newest that this worker has read or written */
 };
 

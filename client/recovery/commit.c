@@ -197,7 +197,8 @@ static coord_status reconcile(coord_group *group, struct commits *commits, const
     keep_only(commits, ranks.common_commit);
     int root = ranks.first_holder == UINT64_MAX ? 0 : (int)ranks.first_holder;
     if (share && commits->checkpoints.directory && !group->rank)
-        status = share_digest(share, &commits->checkpoints.input, &commits->checkpoints.content);
+        status = share_digest(share, &commits->checkpoints.input, &commits->checkpoints.content,
+                              &commits->checkpoints.sample);
     if (!status && group->rank == root && !holds)
         status = make_first_commit(group, commits, state, size);
     if (!status && group->rank == root)

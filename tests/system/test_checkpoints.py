@@ -119,11 +119,11 @@ def test_a_model_of_another_size_is_pointed_to_the_checkpoints(daemon, create, h
 
 def checkpoint(version, state):
     """Commit 7 of a job without input, laid out as docs/recovery.md says."""
-    rest = struct.pack("<6Q", 0, 7, 0, len(state), 0, 0) + bytes(8 if version > 1 else 0) + state
+    rest = struct.pack("<6Q", 0, 7, 0, len(state), 0, 0) + bytes(8 * (version - 1)) + state
     return b"COORDCKP" + struct.pack("<2Q", version, zlib.crc32(rest)) + rest
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_format_opens_and_a_later_one_is_refused(daemon, tmp_path, version):
     path = tmp_path / f"commit-{7:020}"
     path.write_bytes(checkpoint(version, struct.pack("=4Qd", 2, 30, 400, 0, 0.5)))
@@ -131,8 +131,8 @@ def test_each_format_opens_and_a_later_one_is_refused(daemon, tmp_path, version)
     assert agreed(workers) == (2, 30, 400, "0x1p-1", 0)
     together(workers, "leave")
     daemon.wait_job(job, state="succeeded", commit=7)
-    path.write_bytes(checkpoint(3, b""))
-    assert "has format 3" in refusal(daemon, daemon.create(2, "--checkpoint-dir", tmp_path))
+    path.write_bytes(checkpoint(4, b""))
+    assert "has format 4" in refusal(daemon, daemon.create(2, "--checkpoint-dir", tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,7 @@ def test_a_copy_with_another_time_has_not_changed(daemon, tmp_path):
 
 @pytest.mark.parametrize(
     ("copy", "cause"),
-    [("earlier", "or is a copy"), ("rounded", None), ("edited", "or is a copy"), ("other", "other bytes")],
+    [("earlier", None), ("rounded", None), ("edited", "or is a copy"), ("other", "other bytes")],
 )
 def test_a_large_input_is_known_by_a_sample(daemon, tmp_path, copy, cause):
     """The link stands for a path that leads to another disk on the worker's host."""

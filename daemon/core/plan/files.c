@@ -95,6 +95,8 @@ static void add_piece(struct files *files, const Wire__Piece *from)
         .modified_ns = from->modified_ns,
         .checksum = from->checksum,
         .sampled_ns = from->sampled_ns,
+        .spread_checksum = from->spread_checksum,
+        .spread_blocks = from->spread_blocks,
         .hosts = hosts,
         .path = path,
         .version = memcpy(path + from->path.len + 1, from->version, strlen(from->version) + 1),
@@ -131,6 +133,7 @@ uint32_t files_add(struct files *files, const Wire__FilePage *page, char *why, s
         files->passed_over = must(frame_copy(page->passed_over));
     files->digest = page->digest;
     files->content_digest = page->content_digest;
+    files->sample_digest = page->sample_digest;
     files->complete = page->last;
     return 0;
 }

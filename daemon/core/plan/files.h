@@ -9,10 +9,11 @@ struct listed_piece {
     uint64_t position, length;
     uint64_t offset, size;
     int64_t modified_ns, sampled_ns;
-    uint64_t checksum;
+    uint64_t checksum, spread_checksum;
     uint64_t rows, row_size;
     uint32_t *hosts; /* distinct; the strings live in the same allocation */
     const char *path, *version;
+    uint32_t spread_blocks;
     uint8_t host_count;
     bool whole, continues, aligned, only;
 };
@@ -22,7 +23,7 @@ struct files {
     uint64_t *positions; /* theirs again, close together, so that a search stays in the cache */
     uint32_t count, capacity;
     uint64_t file_count, bytes, hosted_bytes;
-    uint64_t digest, content_digest;
+    uint64_t digest, content_digest, sample_digest;
     Wire__PassedOver *passed_over; /* NULL if the lister did not count */
     bool complete;
     ProtobufCBinaryData header;

@@ -404,6 +404,7 @@ static void send_summary(const struct plan_query *query)
     summary.bytes = query->input->files.bytes;
     summary.digest = query->input->files.digest;
     summary.content_digest = query->input->files.content_digest;
+    summary.sample_digest = query->input->files.sample_digest;
     Wire__InputReply reply = WIRE__INPUT_REPLY__INIT;
     reply.summary = &summary;
     answer(query, &reply);
@@ -465,6 +466,8 @@ static void send_pieces(const struct plan_query *query, const Wire__Spans *ask)
         piece->modified_ns = at.piece->modified_ns;
         piece->checksum = at.piece->checksum;
         piece->sampled_ns = at.piece->sampled_ns;
+        piece->spread_checksum = at.piece->spread_checksum;
+        piece->spread_blocks = at.piece->spread_blocks;
         piece->offset = at.piece->offset;
         piece->length = at.piece->length;
         piece->rows = at.piece->rows;
