@@ -1,6 +1,6 @@
 # `make test-compat` runs each earlier release's real programs with this tree's. It builds them from the git history,
 # under build/releases/, so it needs a full clone. Add each release's commit here.
-RELEASED_COMMITS := 70ce852
+RELEASED_COMMITS := 70ce852 33b9469
 
 .PHONY: test-compat compat-releases
 RELEASE_TREES := $(RELEASED_COMMITS:%=build/releases/%)

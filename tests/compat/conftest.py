@@ -6,11 +6,19 @@ from fixtures import sandbox  # noqa: F401
 from releases import Build
 from survivors import write_lines
 
+RELEASES = [Path(tree) for tree in os.environ["COORD_RELEASES"].split()]
 
-@pytest.fixture(params=map(Path, os.environ["COORD_RELEASES"].split()), ids=lambda tree: tree.name)
+
+@pytest.fixture(params=RELEASES, ids=lambda tree: tree.name)
 def old(request):
     """Runs the test with each earlier release."""
     return Build(request.param / "build")
+
+
+@pytest.fixture
+def oldest():
+    """For what only release 0.1.0 lacks."""
+    return Build(RELEASES[0] / "build")
 
 
 @pytest.fixture

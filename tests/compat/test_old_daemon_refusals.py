@@ -5,8 +5,8 @@ from releases import NEW
 
 
 @pytest.mark.parametrize("option", ["--shuffle 1", "--balance", "--escape \\ --format csv"])
-def test_an_old_daemon_gets_no_job_that_it_would_read_in_order(sandbox, old, data, records, option):
-    daemon = old.daemon(sandbox)
+def test_an_old_daemon_gets_no_job_that_it_would_read_in_order(sandbox, oldest, data, records, option):
+    daemon = oldest.daemon(sandbox)
     for command, *words in ["create"], ["splits"], ["run", "true"]:
         result = NEW.ctl(daemon, command, "-n", 2, "--input", data, *option.split(), *words, status=1)
         assert f"the daemon is too old for {option.split()[0]}" in result.stderr

@@ -122,8 +122,8 @@ def test_coordctl_works_with_the_other_daemon(sandbox, old, tmp_path, data, reco
     assert "no longer needed" in ours.ctl(daemon, "wait", job, status=1).stderr
 
 
-def test_drain_says_that_the_daemon_is_too_old(sandbox, old):
-    assert "needs a daemon of release 0.2.0" in old.daemon(sandbox).ctl("drain", "host0", status=1).stderr
+def test_drain_says_that_the_daemon_is_too_old(sandbox, oldest):
+    assert "needs a daemon of release 0.2.0" in oldest.daemon(sandbox).ctl("drain", "host0", status=1).stderr
 
 
 @POLICIES
@@ -222,10 +222,10 @@ def test_new_workers_resume_from_an_old_checkpoint(sandbox, old, tmp_path, data,
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
 @pytest.mark.parametrize("old_rank", [0, 1])
 @pytest.mark.parametrize("daemon_is_old", [True, False], ids=["old daemon", "new daemon"])
-def test_a_job_of_mixed_releases_is_refused(sandbox, old, daemon_is_old, old_rank, transport):
-    daemon = (old if daemon_is_old else NEW).daemon(sandbox)
+def test_a_job_of_mixed_releases_is_refused(sandbox, oldest, daemon_is_old, old_rank, transport):
+    daemon = (oldest if daemon_is_old else NEW).daemon(sandbox)
     job = daemon.create(2)
-    builds = [old if rank == old_rank else NEW for rank in range(2)]
+    builds = [oldest if rank == old_rank else NEW for rank in range(2)]
     first = builds[0].worker(daemon, job, rank=0, transport=transport)
     daemon.wait_job(job, joined=1)
     second = builds[1].worker(daemon, job, rank=1, transport=transport)
@@ -243,10 +243,10 @@ def test_a_job_of_mixed_releases_is_refused(sandbox, old, daemon_is_old, old_ran
 
 
 @pytest.mark.parametrize("option", ["--shuffle 1", "--balance"])
-def test_old_workers_and_daemons_do_not_ignore_an_order(sandbox, old, data, records, option):
+def test_old_workers_and_daemons_do_not_ignore_an_order(sandbox, oldest, data, records, option):
     daemon = NEW.daemon(sandbox)
     job = NEW.create(daemon, 1, "--input", data, *option.split())
-    assert f"the job has {option.split()[0]}" in old.worker(daemon, job).answer().text
+    assert f"the job has {option.split()[0]}" in oldest.worker(daemon, job).answer().text
     command = "run", "-n", 1, "--input", data, *option.split(), NEW.survivor, "join", "recover", "run 50 1"
-    result = NEW.ctl(old.daemon(sandbox), *command, status=1)
+    result = NEW.ctl(oldest.daemon(sandbox), *command, status=1)
     assert "the daemon is too old" in result.stdout + result.stderr

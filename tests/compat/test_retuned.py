@@ -8,8 +8,8 @@ RETUNED = Build(BUILD, library_directory=BUILD / "tests/retuned")
 
 
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
-def test_the_links_refuse_them_under_a_daemon_that_does_not_know(sandbox, old, transport):
-    daemon = old.daemon(sandbox)
+def test_the_links_refuse_them_under_a_daemon_that_does_not_know(sandbox, oldest, transport):
+    daemon = oldest.daemon(sandbox)
     job = daemon.create(3)
     workers = [build.worker(daemon, job, transport=transport) for build in (NEW, RETUNED, NEW)]
     for worker in workers:
