@@ -19,7 +19,7 @@ enum {
 
 struct shape {
     uint64_t offset;
-    size_t width;
+    size_t width, filled;    /* its cells, and those that are not empty */
     uint64_t numbers, words; /* a bit for each column; dates count as numbers, and missing values as neither */
     bool has_gap;            /* an empty cell other than the first, which pandas leaves empty above its index */
     bool is_comment;
@@ -45,6 +45,7 @@ static void add_cell(struct shape *shape, const char *cell)
     else if (!is_missing_value(cell))
         shape->words |= column;
     shape->has_gap |= shape->width && !*cell;
+    shape->filled += *cell != '\0';
     shape->width++;
 }
 
@@ -109,7 +110,8 @@ static bool is_note_above(const struct shape *note, const struct shape *names)
 static bool is_real_header(const struct dialect *dialect, const struct shape *rows, size_t at, size_t below)
 {
     const struct shape *names = &rows[at];
-    if (!heads_table(names, below) || !is_note_above(rows, names))
+    bool names_most_columns = !rows->is_comment && !rows->numbers && 2 * rows->filled > names->width;
+    if (!heads_table(names, below) || !is_note_above(rows, names) || names_most_columns)
         return false;
     for (size_t i = 1; i < at; i++)
         if (!rows[i].is_comment && !is_note_above(&rows[i], names))

@@ -225,6 +225,18 @@ def test_a_batch_holds_the_categories_of_several_files(daemon, tmp_path):
     assert rows == [{"c": f"{file}-{n}", "id": "12e345"} for file in range(3) for n in range(100)]
 
 
+def test_nested_categories_get_wide_codes_too(daemon, tmp_path):
+    program = """
+        for file in range(2):
+            values = pa.DictionaryArray.from_arrays(pa.array(range(99), pa.int8()), [f"{file}-{n}" for n in range(99)])
+            write(f"t/{file}", {"s": pa.StructArray.from_arrays([values], ["d"]),
+                                "l": pa.ListArray.from_arrays(range(100), values)})
+    """
+    make(tmp_path, program)
+    ((_, rows),) = read(daemon, tmp_path / "t", ALL_ROWS)
+    assert rows == [{"s": {"d": f"{file}-{n}"}, "l": [f"{file}-{n}"]} for file in range(2) for n in range(99)]
+
+
 def test_a_column_may_be_categorical_in_some_files_only(daemon, tmp_path):
     make(tmp_path, "write('t/a', {'c': pa.array(['x', 'y']).dictionary_encode()}); write('t/b', {'c': ['z']})")
     assert read(daemon, tmp_path / "t", ALL_ROWS) == [[{"c": "string"}, [{"c": "x"}, {"c": "y"}, {"c": "z"}]]]
@@ -269,8 +281,12 @@ def test_schemas_are_unified_and_a_rank_without_rows_has_the_schema(daemon, tmp_
         ("write('t/a', {'n': [2**60 + 1]}); write('t/b', {'n': [0.5]})", ["t/a", str(2**60 + 1)]),
         ("write('t/a', {'n': pa.array([], pa.int8())})", ["the input is empty"]),
         ("write('t/a', {'n': [1]}); os.mkdir('t/_delta_log')", ["Delta Lake"]),
+        (
+            "for n in 1, 2: write(f't/{n}', {'c': pa.DictionaryArray.from_arrays([0], ['m', 'z'][-n:], ordered=True)})",
+            ["'c' has ordered categories that differ"],
+        ),
     ],
-    ids=["schemas", "not Parquet", "inexact", "no rows", "Delta Lake"],
+    ids=["schemas", "not Parquet", "inexact", "no rows", "Delta Lake", "orders"],
 )
 def test_bad_tables(daemon, tmp_path, program, words):
     make(tmp_path, program)

@@ -56,7 +56,7 @@ TABLE = b"id,name,price\n1,a,2.5\n2,b,-1\n"
 @pytest.mark.parametrize("form", ["csv", "lines"])
 def test_notes_above_the_header_are_refused_with_the_lines_to_skip(daemon, tmp_path, form):
     options = "--input", tmp_path, "--format", form, "--header"
-    for notes in [b"Sales\n\n", b"Sales,,\n,,\n", b"# a, b, c, d\n# e, f, g\n", b"Made:,2024\n", b"What,,Cost\n"]:
+    for notes in [b"Sales\n\n", b"Sales,,\n,,\n", b"# a, b, c, d\n# e, f, g\n", b"Made:,2024\n", b",,Cost\n"]:
         write(tmp_path, {"table": gzip.compress(notes + TABLE)})
         count = notes.count(b"\n")
         assert re.search(f"table, line 1: .*--skip-lines {count}, or --trust-header", refusal(daemon, *options)), notes
@@ -77,6 +77,8 @@ def test_unusual_headers_are_headers(daemon, tmp_path):
         ("csv", b"text,,", b"a,b,c\nd,e,f\ng,h,i\n"),
         ("csv", b"text,,", b"a,NA,nan\nb,1,2\nc,3,4\n"),
         ("csv", b",a,b", b"unit,m,kg\nx,1,2\ny,3,4\n"),
+        ("csv", b"name,,score", b"al,x,absent\nbo,y,1\ncy,z,2\n"),
+        ("csv", b"a,b", b"r1,x,missing\nr2,y,4\nr3,z,6\n"),
         ("csv", b"# x,y", b"1,2\n3,4\n5,6\n"),
         ("csv", b"# x y z", b"1,2,3\n4,5,6\n7,8,9\n"),
         ("csv", b'"x"', b'"a","b"\n"c","d"\n"e","f"\n'),

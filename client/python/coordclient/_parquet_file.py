@@ -19,6 +19,7 @@ from ._source import read_object
 DECODED_BYTES = 4 << 20  # short reads are served from about this much, since each call of pyarrow has a fixed cost,
 DECODED_ROWS = 1 << 14  # or from this many rows
 BUFFERED_BYTES = 16 << 20  # of a row group as it is stored, shared among its columns
+SPANNED_GROUPS = 32  # by one of pyarrow's iterators, which costs time for each that it is given
 
 
 class File(NamedTuple):
@@ -146,7 +147,7 @@ class Footer:
         fields = [field for field in parquet.schema_arrow if field.name in wanted]
         self.columns = [field.name for field in fields]
         # One call of pyarrow cannot join the dictionaries of two row groups within a nested column.
-        self.can_span_groups = not any(field.type.num_fields for field in fields)
+        self.spanned_groups = 1 if any(field.type.num_fields for field in fields) else SPANNED_GROUPS
         self.leaves = [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
 
     def group_of(self, row: int) -> int:
@@ -168,10 +169,10 @@ class FileRows:
         self._opened, self._footer, self._pool = opened, footer, pool
         number = self._group_of(row)
         self.next_row = footer.starts[number]
-        self._first_group = self._unexpected_group = number
+        self._unexpected_group = self._end_group = number  # the latter: after those of `_batches`
         self._column_bytes = max(BUFFERED_BYTES // max(len(footer.leaves), 1), 64 << 10)
         self._parquet = opened.parquet(footer.metadata, min(self._column_bytes, 256 << 10))
-        self._batches: Iterator[pa.RecordBatch] | None = None
+        self._batches: Iterator[pa.RecordBatch] = iter(())
         group = footer.metadata.row_group(number)
         self._least_rows = min(DECODED_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1, DECODED_ROWS)
 
@@ -197,15 +198,17 @@ class FileRows:
     def decode(self, wanted: int, exactly: bool = False) -> pa.RecordBatch:
         """The next rows: a multiple of `wanted` if there are so many, so that the caller need not join batches."""
         footer = self._footer
-        last_group = self._group_of(self.next_row + wanted - 1 if footer.can_span_groups else self.next_row)
+        if self.next_row == footer.starts[self._end_group]:
+            first = self._group_of(self.next_row)
+            self._end_group = min(first + footer.spanned_groups, footer.metadata.num_row_groups)
+            self._batches = self._parquet.iter_batches(wanted, range(first, self._end_group), footer.columns)
+        last_group = min(self._group_of(self.next_row + wanted - 1), self._end_group - 1)
         multiple = 1 if exactly else max(self._least_rows // wanted, 1)
         rows = min(wanted * multiple, footer.starts[last_group + 1] - self.next_row)
         self._expect_up_to(last_group)
-        groups = range(self._first_group, footer.metadata.num_row_groups)
-        batches = self._batches = self._batches or self._parquet.iter_batches(rows, groups, footer.columns)
         self._parquet.reader.set_batch_size(rows)
         try:
-            batch = next(batches, None)
+            batch = next(self._batches, None)
         finally:
             self._opened.check()
         if batch is None:

@@ -69,15 +69,26 @@ def _conflict(schema: pa.Schema, path: str, earlier: dict[pa.Schema, str], error
     return Error(f"the schema of {path} does not fit the table: {error}", Code.INPUT)
 
 
-def _with_common_codes(field: pa.Field, plain_names: set[str]) -> pa.Field:
-    """Each file has its own dictionary, and a batch that spans files needs codes for them all, or no codes."""
+def _with_wide_codes(field: pa.Field) -> pa.Field:
+    """Each file has its own dictionaries, and a batch that spans files needs codes for them all."""
     kind = field.type
-    if not pa.types.is_dictionary(kind):
-        return field
-    if field.name in plain_names:
-        return field.with_type(kind.value_type)
-    index_type = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
-    return field.with_type(pa.dictionary(index_type, kind.value_type, kind.ordered))
+    if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+        return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_with_wide_codes, kind)))
+    if pa.types.is_map(kind):
+        return field.with_type(pa.map_(_with_wide_codes(kind.key_field), _with_wide_codes(kind.item_field)))
+    if pa.types.is_large_list(kind):
+        return field.with_type(pa.large_list(_with_wide_codes(kind.value_field)))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return field.with_type(pa.list_(_with_wide_codes(kind.value_field), getattr(kind, "list_size", -1)))
+    return field
+
+
+def _with_common_codes(field: pa.Field, plain_names: set[str]) -> pa.Field:
+    if pa.types.is_dictionary(field.type) and field.name in plain_names:
+        return field.with_type(field.type.value_type)
+    return _with_wide_codes(field)
 
 
 def _common_schema(first_paths: dict[pa.Schema, str], partitions: list[pa.Field]) -> pa.Schema:
@@ -115,8 +126,26 @@ def describe(inputs: Sequence[str], files: Sequence[File]) -> tuple[bytes, list[
     return _common_schema(first_paths, partitions).with_metadata({FOLDERS: folders}).serialize().to_pybytes(), groups
 
 
+def _check_order(name: str, joined: pa.DictionaryArray, parts: list[pa.DictionaryArray]) -> None:
+    places = {category: place for place, category in enumerate(joined.dictionary.to_pylist())}
+    for part in parts:
+        categories = part.dictionary.to_pylist()
+        if categories != sorted(categories, key=places.__getitem__):
+            raise Error(
+                f"the column {name!r} has ordered categories that differ within the table: one file has "
+                f"{categories[:10]}; write all files with the same categories, or unordered",
+                Code.INPUT,
+            )
+
+
 def join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    if len(batches) == 1:
+        return batches[0]
+    joined = pa.concat_batches(batches)
+    for index, field in enumerate(joined.schema):
+        if pa.types.is_dictionary(field.type) and field.type.ordered:
+            _check_order(field.name, joined.column(index), [batch.column(index) for batch in batches])
+    return joined
 
 
 class Table:
