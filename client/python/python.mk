@@ -3,7 +3,7 @@
 PACKAGES += git python3-dev python3-numpy python3-pip python3-setuptools python3-venv python3-wheel
 .PHONY: python wheel test-python lint-python
 
-PYTHON_SOURCES := $(wildcard client/python/coordclient/*.py) client/python/coordclient/py.typed
+PYTHON_SOURCES := $(wildcard client/python/coordclient/*.py client/python/coordclient/*/*.py) client/python/coordclient/py.typed
 PYTHON_PACKAGE := $(PYTHON_SOURCES:client/%=build/%) $(addprefix build/python/coordclient/,libcoordclient.so _native.abi3.so)
 NATIVE_SOURCES := $(wildcard client/python/native/*.c)
 PYTHON_HEADERS = -isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')

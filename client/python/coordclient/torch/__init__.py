@@ -1,0 +1,1 @@
+"""PyTorch over coordinatord. docs/pytorch.md is the manual."""
