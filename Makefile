@@ -1,7 +1,7 @@
 # Everything is built under build/. A folder with targets of its own keeps them in a *.mk file, included below; such a
 # file may add to PACKAGES, PROGRAMS, TEST_PROGRAMS and LINT_FLAGS, and hang prerequisites on install, lint and bench.
 
-VERSION := 0.2.0
+VERSION := 0.3.0
 SOVERSION := 1
 
 PREFIX ?= /usr/local

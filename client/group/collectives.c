@@ -71,3 +71,18 @@ coord_status coord_reduce_scatterv(coord_group *group, const void *in, void *out
         .kind = COLLECTIVE_REDUCE_SCATTER, .in = in, .out = out, .counts = counts, .type = type, .op = op};
     return counts ? run(group, &call) : fail(COORD_ERR_ARGUMENT, "coord_reduce_scatterv needs a count for each rank");
 }
+
+coord_status coord_run(coord_group *group, const coord_call *call)
+{
+    if (!call || call->struct_size < sizeof *call || (unsigned)call->kind > COORD_CALL_REDUCE_SCATTER)
+        return fail(COORD_ERR_ARGUMENT, "coord_run needs a call of a known kind, made from COORD_CALL_INIT");
+    return run(group,
+               &(struct collective){.kind = (enum collective_kind)call->kind,
+                                    .in = call->in,
+                                    .out = call->out,
+                                    .count = call->count,
+                                    .counts = call->kind == COORD_CALL_ALLGATHER ? call->out_counts : call->in_counts,
+                                    .type = call->type,
+                                    .op = call->op,
+                                    .root = call->rank});
+}

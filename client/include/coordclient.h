@@ -175,6 +175,10 @@ uint64_t coord_job_id(const coord_group *group);
  * its generation: after coord_recover, leave it and split again. */
 coord_status coord_split(coord_group *group, int colour, coord_group **subgroup);
 
+/* coord_split that only the members call, each with the same list of distinct ranks of `group`, which gives their
+ * order in the subgroup. */
+coord_status coord_subgroup(coord_group *group, const int *ranks, int count, coord_group **subgroup);
+
 /* ---- Collectives ----
  *
  * Counts are in elements and may be 0. Buffers need no alignment. Every rank gets the same bits, and so does every
@@ -194,18 +198,25 @@ typedef enum coord_type {
     COORD_BFLOAT16 = 9
 } coord_type;
 
-/* Integers wrap around. In COORD_MIN and COORD_MAX any NaN gives NaN, and -0 is less than +0. */
+/* Integers wrap around. In COORD_MIN and COORD_MAX any NaN gives NaN, and -0 is less than +0. The bitwise and logical
+ * operations take only integer types. The logical ones count all but 0 as true, and give 0 or 1. */
 typedef enum coord_op {
     COORD_SUM = 0,
     COORD_MIN = 1,
     COORD_MAX = 2,
     COORD_PRODUCT = 3,
-    COORD_CUSTOM = 4 /* the function given to coord_set_reducer */
+    COORD_CUSTOM = 4, /* the function given to coord_set_reducer */
+    COORD_BIT_AND = 5,
+    COORD_BIT_OR = 6,
+    COORD_BIT_XOR = 7,
+    COORD_LOGICAL_AND = 8,
+    COORD_LOGICAL_OR = 9,
+    COORD_LOGICAL_XOR = 10
 } coord_op;
 
-/* Folds `count` elements of `in` into those of `accumulator`. It runs in the calling thread, on any part of the
- * buffers, and must be associative and commutative. One that cannot go on calls coord_abort: no rank then gets what it
- * left unfolded. */
+/* Folds `count` elements of `in` into those of `accumulator`. It runs on any part of the buffers, in the calling
+ * thread or, after coord_start, in the library's. It must be associative and commutative. One that cannot go on calls
+ * coord_abort: no rank then gets what it left unfolded. */
 typedef void coord_reducer(void *accumulator, const void *in, size_t count, void *context);
 
 /* Sets what COORD_CUSTOM means in this group; not collective. Buffers are cut only at multiples of `unit` elements, so
@@ -232,6 +243,73 @@ coord_status coord_reduce_scatter(coord_group *group, const void *in, void *out,
                                   coord_op op);
 coord_status coord_reduce_scatterv(coord_group *group, const void *in, void *out, const size_t *counts, coord_type type,
                                    coord_op op);
+
+/* ---- Any call, blocking or not ---- */
+
+/* All but a send and a receive are collective. The first five are the functions above, and match them on other ranks.
+ */
+typedef enum coord_call_kind {
+    COORD_CALL_BARRIER = 0,
+    COORD_CALL_ALLREDUCE = 1,
+    COORD_CALL_BROADCAST = 2,
+    COORD_CALL_ALLGATHER = 3,
+    COORD_CALL_REDUCE_SCATTER = 4,
+    COORD_CALL_REDUCE = 5,     /* the root's `out` becomes what an allreduce would give. `in` may equal `out` */
+    COORD_CALL_GATHER = 6,     /* the root's `out` becomes what an allgather would give. `in` may lie anywhere in it */
+    COORD_CALL_SCATTER = 7,    /* `out` becomes this rank's block of the root's `in`, and may be that very block */
+    COORD_CALL_ALL_TO_ALL = 8, /* block r of `out` becomes the block of rank r's `in` that is meant for this rank */
+    COORD_CALL_SEND = 9,
+    COORD_CALL_RECEIVE = 10
+} coord_call_kind;
+
+#define COORD_ANY_RANK (-1) /* for a receive */
+
+/* Start from COORD_CALL_INIT. A call ignores the fields that it has no use for. In an uneven gather or scatter, every
+ * rank gives all ranks' counts. */
+typedef struct coord_call {
+    size_t struct_size;
+    coord_call_kind kind;
+    coord_type type;
+    coord_op op;
+    int rank;                 /* the root, or the other end of a send or receive */
+    int tag;                  /* a receive takes the oldest send of the same tag from that rank; 0 or more */
+    const void *in;           /* unused by a broadcast and a receive; only the root's counts in a scatter */
+    void *out;                /* a broadcast's buffer; only the root's counts in a reduce or gather */
+    size_t count;             /* elements; of one block, where a buffer has a block for each rank */
+    const size_t *in_counts;  /* uneven blocks of `in`: reduce-scatter, scatter, all-to-all */
+    const size_t *out_counts; /* uneven blocks of `out`: allgather, gather, all-to-all */
+} coord_call;
+
+/* clang-format off */
+#define COORD_CALL_INIT {sizeof(coord_call), COORD_CALL_BARRIER, COORD_FLOAT32, COORD_SUM, 0, 0, NULL, NULL, 0, NULL, NULL}
+/* clang-format on */
+
+/* Makes the call, and blocks until it is done. A send need not return before its receive is made. */
+coord_status coord_run(coord_group *group, const coord_call *call);
+
+/* A call that has been started, and not yet waited for. */
+typedef struct coord_request coord_request;
+
+/* Starts the call and does not block: it goes on in a thread of the library, which a group starts when it first needs
+ * it. `call`, its counts and the choice of reducer are copied. The buffers are the library's until the request is done.
+ * Each request needs one coord_wait. On failure, as for a bad argument, nothing has started and *request is NULL.
+ *
+ * A group's collectives run in the order in which they were started, and a blocking one, such as coord_commit, comes
+ * after them. A started collective matches a blocking one on another rank, and gives the same bits. Its timeout counts
+ * from its turn. Sends and receives are apart from that order and from each other.
+ *
+ * A failure fails all pending requests with its first cause. coord_recover fails them too. coord_leave lets started
+ * collectives finish first, so to give them up call coord_abort before it. Once either has returned, every request is
+ * done and no buffer is in use. */
+coord_status coord_start(coord_group *group, const coord_call *call, coord_request **request);
+
+/* Not 0 once coord_wait would not block. Any thread may call it. */
+int coord_test(const coord_request *request);
+
+/* Blocks until the request is done, frees it, and gives the call's result, with its message in this thread's
+ * coord_last_error. *rank, unless NULL, becomes a receive's sender. Any one thread may call it, also while another uses
+ * the group, and after coord_recover or coord_leave. */
+coord_status coord_wait(coord_request *request, int *rank);
 
 /* ---- Input ----
  *
