@@ -5,6 +5,7 @@
 #include "client/coordctl/launcher.h"
 
 #include "client/base/clock.h"
+#include "client/coordctl/cores.h"
 #include "client/coordctl/inbox.h"
 #include "client/coordctl/process.h"
 #include "client/coordctl/ranks.h"
@@ -140,9 +141,11 @@ static void apply_standing(struct launcher *launcher, const Wire__Standing *stan
         fail_job(launcher, standing->cause);
     else if (standing->over)
         end_job(launcher, COORD_OK, "", -1);
-    for (size_t i = 0; i < standing->n_evicted; i++)
-        if (standing->evicted[i] < launcher->ranks.size)
-            kill_evicted(launcher, &launcher->ranks.all[standing->evicted[i]]);
+    for (size_t i = 0; i < standing->n_evicted; i++) {
+        struct rank *rank = ranks_find(&launcher->ranks, standing->evicted[i]);
+        if (rank)
+            kill_evicted(launcher, rank);
+    }
 }
 
 static void read_news(struct launcher *launcher)
@@ -360,8 +363,14 @@ static coord_status start_job(struct launcher *launcher, const sigset_t *stop_si
         return status;
     launcher->phase = PHASE_SUPERVISED;
     send_supervise(launcher, launcher->invocation->session);
-    launcher->ranks.job = launcher->job.id;
-    launcher->ranks.launcher_name = launcher->inbox.socket_name;
+    const Wire__JobSpec *spec = launcher->invocation->spec;
+    struct part part = {.count = spec->size, .parts = 1, .master_address = "127.0.0.1"};
+    int port_fd;
+    if ((status = variables_reserve_port(&part.master_port, &port_fd)))
+        return status;
+    close(port_fd);
+    launcher->ranks.surroundings =
+        (struct surroundings){launcher->job.id, spec, launcher->inbox.socket_name, part, cores_usable()};
     return ranks_start_all(&launcher->ranks);
 }
 
@@ -387,17 +396,17 @@ static coord_status outcome_as_error(const struct launcher *launcher)
         return fail(outcome->status, "%s", outcome->cause);
     error_set("job %" PRIu64 " failed: %s", launcher->job.id, outcome->cause);
     bool renumbers_ranks = launcher->invocation->spec->on_failure == WIRE__POLICY__POLICY_SHRINK;
-    if (outcome->lost_rank >= 0 && (uint32_t)outcome->lost_rank < launcher->ranks.size && !renumbers_ranks)
-        add_ending(&launcher->ranks.all[outcome->lost_rank], outcome->cause);
+    const struct rank *lost =
+        outcome->lost_rank < 0 ? NULL : ranks_find(&launcher->ranks, (uint32_t)outcome->lost_rank);
+    if (lost && !renumbers_ranks)
+        add_ending(lost, outcome->cause);
     return outcome->status;
 }
 
 coord_status launcher_run(struct invocation *invocation)
 {
-    struct launcher launcher = {.invocation = invocation,
-                                .ranks = {.command = invocation->operands, .size = invocation->spec->size},
-                                .notes_fd = -1,
-                                .deadline = NO_DEADLINE};
+    struct launcher launcher = {
+        .invocation = invocation, .ranks = {.command = invocation->operands}, .notes_fd = -1, .deadline = NO_DEADLINE};
     sigset_t stop_signals;
     process_stop_signals(&stop_signals);
     sigaddset(&stop_signals, SIGPIPE);

@@ -13,18 +13,16 @@
 
 static coord_status spawn(const struct ranks *ranks, struct rank *rank)
 {
-    char label[16], job[32], number[32], size[32], launcher[128];
+    char label[16];
     snprintf(label, sizeof label, "[%" PRIu32 "] ", rank->number);
-    snprintf(job, sizeof job, "COORD_JOB=%" PRIu64, ranks->job);
-    snprintf(number, sizeof number, "COORD_RANK=%" PRIu32, rank->number);
-    snprintf(size, sizeof size, "COORD_SIZE=%" PRIu32, ranks->size);
-    snprintf(launcher, sizeof launcher, "COORD_LAUNCHER=%s", ranks->launcher_name);
+    struct variables variables;
+    variables_make(&variables, &ranks->surroundings, rank->number, rank->starts - 1);
     int fds[] = {rank->number ? -1 : STDIN_FILENO, -1, -1};
     coord_status status = COORD_OK;
     for (int target = STDOUT_FILENO; target <= STDERR_FILENO && !status; target++)
         status = relay_add(ranks->relay, label, target, &fds[target]);
     if (!status)
-        status = process_start(ranks->command, (char *[]){job, number, size, launcher, NULL}, fds, &rank->pid);
+        status = process_start(ranks->command, variables.list, fds, &rank->pid);
     for (int target = STDOUT_FILENO; target <= STDERR_FILENO; target++)
         if (fds[target] >= 0)
             close(fds[target]);
@@ -44,13 +42,21 @@ void ranks_start(struct ranks *ranks, struct rank *rank)
 
 coord_status ranks_start_all(struct ranks *ranks)
 {
-    if (!(ranks->all = calloc(ranks->size, sizeof *ranks->all)))
+    const struct part *part = &ranks->surroundings.part;
+    if (!(ranks->all = calloc(part->count, sizeof *ranks->all)))
         return fail_memory();
-    for (uint32_t number = 0; number < ranks->size; number++) {
-        ranks->all[number].number = number;
-        ranks_start(ranks, &ranks->all[number]);
+    ranks->count = part->count;
+    for (uint32_t i = 0; i < ranks->count; i++) {
+        ranks->all[i].number = part->first_rank + i;
+        ranks_start(ranks, &ranks->all[i]);
     }
     return COORD_OK;
+}
+
+struct rank *ranks_find(const struct ranks *ranks, uint32_t number)
+{
+    uint32_t first = ranks->surroundings.part.first_rank;
+    return number >= first && number - first < ranks->count ? &ranks->all[number - first] : NULL;
 }
 
 static void record_exit(struct ranks *ranks, struct rank *rank, int wait_status)
@@ -71,7 +77,7 @@ void ranks_reap(struct ranks *ranks)
 {
     int wait_status;
     for (pid_t pid; ranks->running && (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;)
-        for (struct rank *rank = ranks->all; rank < ranks->all + ranks->size; rank++)
+        for (struct rank *rank = ranks->all; rank < ranks->all + ranks->count; rank++)
             if (rank->pid == pid)
                 record_exit(ranks, rank, wait_status);
 }
@@ -87,8 +93,8 @@ void rank_signal(const struct rank *rank, int signal_number)
 
 void ranks_stop(struct ranks *ranks, int signal_number)
 {
-    for (uint32_t number = 0; number < ranks->size; number++)
-        rank_signal(&ranks->all[number], signal_number);
+    for (uint32_t i = 0; i < ranks->count; i++)
+        rank_signal(&ranks->all[i], signal_number);
     if (signal_number == SIGKILL)
         ranks->running = 0;
     ranks->stopping = true;

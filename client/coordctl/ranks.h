@@ -3,6 +3,7 @@
 #define CLIENT_COORDCTL_RANKS_H
 
 #include "client/coordctl/relay.h"
+#include "client/coordctl/variables.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -29,12 +30,11 @@ struct rank {
 /* The caller fills in the first part, and zeroes the rest. */
 struct ranks {
     char *const *command;
-    uint64_t job;
-    uint32_t size;
-    const char *launcher_name; /* for COORD_LAUNCHER */
+    struct surroundings surroundings;
     struct relay *relay;
 
     struct rank *all;
+    uint32_t count;
     struct rank *exits; /* a list of the ranks whose exits have yet to be dealt with, oldest first */
     uint32_t running;
     bool stopping; /* ranks_stop has been called, so exits are no longer listed */
@@ -42,6 +42,9 @@ struct ranks {
 
 /* Allocates `all`, which the caller frees, and starts every rank. */
 coord_status ranks_start_all(struct ranks *ranks);
+
+/* NULL unless that rank has been started here. */
+struct rank *ranks_find(const struct ranks *ranks, uint32_t number);
 
 /* Starts a rank's next process. One that cannot be started is listed in `exits` with the reason. */
 void ranks_start(struct ranks *ranks, struct rank *rank);
