@@ -27,11 +27,15 @@ typedef uint16_t half __attribute__((vector_size(VECTOR / 2)));
 #define PRODUCT(a, b) ((a) * (b))
 #define LEAST(a, b) SELECT((a) < (b), a, b)
 #define GREATEST(a, b) SELECT((a) < (b), b, a)
+#define AND(a, b) ((a) & (b))
+#define OR(a, b) ((a) | (b))
+#define XOR(a, b) ((a) ^ (b))
 /* Where neither is less, their bits are merged, which keeps a NaN and makes -0 of -0 and +0. */
 #define FLOAT_LEAST(a, b) ((__typeof__(a))((BITS(a) & ~BITS((b) < (a))) | (BITS(b) & ~BITS((a) < (b)))))
 #define FLOAT_GREATEST(a, b) (-FLOAT_LEAST(-(a), -(b)))
 
 #define SAME(a) (a)
+#define TRUTH(a) ((__typeof__(a))((a) != 0) & 1)
 
 INLINE f32 settle_f32(f32 a)
 {
@@ -103,7 +107,10 @@ INLINE half narrow_f16(f32 a);
     KERNEL(min_u##bits, u##bits, SAME, LEAST, SAME) \
     KERNEL(max_u##bits, u##bits, SAME, GREATEST, SAME) \
     KERNEL(min_i##bits, i##bits, SAME, LEAST, SAME) \
-    KERNEL(max_i##bits, i##bits, SAME, GREATEST, SAME)
+    KERNEL(max_i##bits, i##bits, SAME, GREATEST, SAME) \
+    KERNEL(logical_and_u##bits, u##bits, TRUTH, AND, SAME) \
+    KERNEL(logical_or_u##bits, u##bits, TRUTH, OR, SAME) \
+    KERNEL(logical_xor_u##bits, u##bits, TRUTH, XOR, SAME)
 
 #define FLOAT_KERNELS(type, stored, widen, narrow) \
     KERNEL(sum_##type, stored, widen, SUM, narrow) \
@@ -111,6 +118,9 @@ INLINE half narrow_f16(f32 a);
     KERNEL(min_##type, stored, widen, FLOAT_LEAST, narrow) \
     KERNEL(max_##type, stored, widen, FLOAT_GREATEST, narrow)
 
+KERNEL(bit_and, u8, SAME, AND, SAME)
+KERNEL(bit_or, u8, SAME, OR, SAME)
+KERNEL(bit_xor, u8, SAME, XOR, SAME)
 INTEGER_KERNELS(8)
 INTEGER_KERNELS(32)
 INTEGER_KERNELS(64)
@@ -119,14 +129,18 @@ FLOAT_KERNELS(bf16, half, widen_bf16, narrow_bf16)
 FLOAT_KERNELS(f32, f32, SAME, settle_f32)
 FLOAT_KERNELS(f64, f64, SAME, settle_f64)
 
-#define ROW(arithmetic, order) \
-    { \
-        [COORD_SUM] = sum_##arithmetic, [COORD_PRODUCT] = product_##arithmetic, [COORD_MIN] = min_##order, \
-        [COORD_MAX] = max_##order \
-    }
+#define NUMERIC_OPS(arithmetic, order) \
+    [COORD_SUM] = sum_##arithmetic, [COORD_PRODUCT] = product_##arithmetic, [COORD_MIN] = min_##order, \
+    [COORD_MAX] = max_##order
+
+#define INTEGER_OPS(bits, order) \
+    NUMERIC_OPS(u##bits, order), [COORD_BIT_AND] = bit_and, [COORD_BIT_OR] = bit_or, [COORD_BIT_XOR] = bit_xor, \
+                                 [COORD_LOGICAL_AND] = logical_and_u##bits, [COORD_LOGICAL_OR] = logical_or_u##bits, \
+                                 [COORD_LOGICAL_XOR] = logical_xor_u##bits
 
 reduce_kernel *const KERNELS[REDUCE_TYPES][REDUCE_OPS] = {
-    [COORD_INT8] = ROW(u8, i8),      [COORD_UINT8] = ROW(u8, u8),        [COORD_INT32] = ROW(u32, i32),
-    [COORD_UINT32] = ROW(u32, u32),  [COORD_INT64] = ROW(u64, i64),      [COORD_UINT64] = ROW(u64, u64),
-    [COORD_FLOAT16] = ROW(f16, f16), [COORD_BFLOAT16] = ROW(bf16, bf16), [COORD_FLOAT32] = ROW(f32, f32),
-    [COORD_FLOAT64] = ROW(f64, f64)};
+    [COORD_INT8] = {INTEGER_OPS(8, i8)},       [COORD_UINT8] = {INTEGER_OPS(8, u8)},
+    [COORD_INT32] = {INTEGER_OPS(32, i32)},    [COORD_UINT32] = {INTEGER_OPS(32, u32)},
+    [COORD_INT64] = {INTEGER_OPS(64, i64)},    [COORD_UINT64] = {INTEGER_OPS(64, u64)},
+    [COORD_FLOAT16] = {NUMERIC_OPS(f16, f16)}, [COORD_BFLOAT16] = {NUMERIC_OPS(bf16, bf16)},
+    [COORD_FLOAT32] = {NUMERIC_OPS(f32, f32)}, [COORD_FLOAT64] = {NUMERIC_OPS(f64, f64)}};

@@ -52,7 +52,7 @@ static coord_status end_step(struct node *node, bool last, enum audience audienc
 
 static bool gets_result(const struct node *node, enum audience audience)
 {
-    return audience == FOR_ALL || node->rank == 0;
+    return audience == FOR_ALL || (audience == FOR_LEADER && node->rank == 0);
 }
 
 /* Folds the part at `offset` of the other ranks' boxes with our own bytes, which need not pass through a box. */
@@ -67,7 +67,7 @@ static void fold(struct node *node, uint64_t step, size_t filled, size_t offset,
 static coord_status reduce_whole(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
 {
     uint64_t step = node->step + 1;
-    if (audience == FOR_ALL || node->rank != 0)
+    if (audience != FOR_LEADER || node->rank != 0)
         copy(node_box(node, node->rank, step, bytes), 0, in, 0, bytes);
     coord_status status = end_step(node, true, audience);
     if (status == COORD_OK && gets_result(node, audience))
@@ -111,7 +111,8 @@ static coord_status reduce_sliced(struct node *node, const char *in, char *out, 
 }
 
 /* Reduces the same stripe of every block. Each travels in a box from rank to rank, which add their parts to it, and
- * ends with its owner. This rank's result goes to `out` and, to be `shared` by a further node_pass, to its box too. */
+ * ends with its owner. This rank's result goes to `out` and, to be `shared` by a further node_pass, to its box too.
+ * Then `out` may be NULL. */
 static coord_status relay(struct node *node, const char *in, const size_t *cuts, size_t at, size_t width, char *out,
                           bool shared)
 {
@@ -140,7 +141,7 @@ static coord_status reduce_relayed(struct node *node, const char *in, char *out,
         size_t width = MIN(howmany(bytes - at, node->size * grain), node->box_size / grain) * grain;
         for (int rank = 0; rank <= node->size; rank++)
             cuts[rank] = MIN(at + rank * width, bytes);
-        status = relay(node, in, cuts, 0, width, out + cuts[node->rank], true);
+        status = relay(node, in, cuts, 0, width, gets_result(node, audience) ? out + cuts[node->rank] : NULL, true);
         if (status == COORD_OK)
             status = node_pass(node);
         for (int rank = 0; rank < node->size && status == COORD_OK && gets_result(node, audience); rank++)
@@ -177,7 +178,7 @@ coord_status local_reduce(struct node *node, const char *in, char *out, size_t b
     }
 }
 
-coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, enum audience audience)
+coord_status local_gather(struct node *node, const char *own, char *buffer, const size_t *cuts, enum audience audience)
 {
     size_t largest = largest_block(cuts, node->size), width = node->box_size, at = 0;
     coord_status status;
@@ -185,8 +186,8 @@ coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, e
         uint64_t step = node->step + 1;
         int me = node->rank;
         size_t part = stripe_part(cuts[me + 1] - cuts[me], at, width);
-        if (audience == FOR_ALL || me != 0)
-            copy(node_box(node, me, step, part), 0, buffer, cuts[me] + at, part);
+        if (audience != FOR_LEADER || me != 0)
+            copy(node_box(node, me, step, part), 0, own, at, part);
         status = end_step(node, at + width >= largest, audience);
         for (int rank = 0; rank < node->size && status == COORD_OK && gets_result(node, audience); rank++) {
             part = rank == me ? 0 : stripe_part(cuts[rank + 1] - cuts[rank], at, width);
@@ -210,6 +211,25 @@ coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int 
         if (node->rank != root && status == COORD_OK)
             deliver(node, bytes, buffer, at, box, part);
         at += width;
+    } while (at < bytes && status == COORD_OK);
+    return status;
+}
+
+/* The root's input passes through its box, and each rank takes what belongs to its block. */
+coord_status local_scatter(struct node *node, const char *in, char *out, const size_t *cuts, int root)
+{
+    size_t bytes = cuts[node->size], start = cuts[node->rank], end = cuts[node->rank + 1], at = 0;
+    coord_status status;
+    do {
+        size_t part = stripe_part(bytes, at, node->box_size);
+        char *box = node_box(node, root, node->step + 1, part);
+        if (node->rank == root)
+            copy(box, 0, in, at, part);
+        status = node_sync(node);
+        size_t from = MAX(at, start), to = MIN(at + part, end);
+        if (node->rank != root && from < to && status == COORD_OK)
+            copy(out, from - start, box, from - at, to - from);
+        at += node->box_size;
     } while (at < bytes && status == COORD_OK);
     return status;
 }

@@ -10,6 +10,7 @@
  * among the nodes, and then all call local_release. */
 enum audience {
     FOR_ALL,
+    FOR_OTHERS, /* as FOR_ALL, which the other ranks may give, but this rank's output is not written */
     FOR_LEADER
 };
 
@@ -23,8 +24,14 @@ enum local_algorithm {
 enum local_algorithm local_choose(const struct node *node, size_t bytes, bool widens);
 
 coord_status local_reduce(struct node *node, const char *in, char *out, size_t bytes, enum audience audience);
-coord_status local_gather(struct node *node, char *buffer, const size_t *cuts, enum audience audience);
+
+/* `own` is this rank's block. If the rank gets the result, that must already be in its place in `buffer`. */
+coord_status local_gather(struct node *node, const char *own, char *buffer, const size_t *cuts, enum audience audience);
+
 coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int root);
+
+/* Gives each rank but the root its block of the root's `in`. */
+coord_status local_scatter(struct node *node, const char *in, char *out, const size_t *cuts, int root);
 
 /* Broadcasts from the leader, finishing the step that FOR_LEADER left. */
 coord_status local_release(struct node *node, char *buffer, size_t bytes);

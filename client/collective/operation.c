@@ -26,17 +26,31 @@ static const char *const OP_NAMES[] = {[COORD_SUM] = "sum",
                                        [COORD_MIN] = "min",
                                        [COORD_MAX] = "max",
                                        [COORD_PRODUCT] = "product",
-                                       [COORD_CUSTOM] = "custom"};
+                                       [COORD_CUSTOM] = "custom",
+                                       [COORD_BIT_AND] = "bit and",
+                                       [COORD_BIT_OR] = "bit or",
+                                       [COORD_BIT_XOR] = "bit xor",
+                                       [COORD_LOGICAL_AND] = "logical and",
+                                       [COORD_LOGICAL_OR] = "logical or",
+                                       [COORD_LOGICAL_XOR] = "logical xor"};
 static const char *const KIND_NAMES[] = {[COLLECTIVE_BARRIER] = "barrier",
                                          [COLLECTIVE_ALLREDUCE] = "allreduce",
                                          [COLLECTIVE_BROADCAST] = "broadcast",
                                          [COLLECTIVE_ALLGATHER] = "allgather",
-                                         [COLLECTIVE_REDUCE_SCATTER] = "reduce_scatter"};
-#define NAME_OF(names, value) ((value) < sizeof(names) / sizeof *(names) ? (names)[value] : "unknown")
+                                         [COLLECTIVE_REDUCE_SCATTER] = "reduce_scatter",
+                                         [COLLECTIVE_REDUCE] = "reduce",
+                                         [COLLECTIVE_GATHER] = "gather",
+                                         [COLLECTIVE_SCATTER] = "scatter"};
+static const char *const UNEVEN_NAMES[] = {[COLLECTIVE_ALLGATHER] = "allgatherv",
+                                           [COLLECTIVE_REDUCE_SCATTER] = "reduce_scatterv",
+                                           [COLLECTIVE_GATHER] = "gatherv",
+                                           [COLLECTIVE_SCATTER] = "scatterv"};
+#define NAME_OF(names, value) ((value) < sizeof(names) / sizeof *(names) && (names)[value] ? (names)[value] : "unknown")
 
-static bool reduces(int kind)
+static bool has_root(enum collective_kind kind)
 {
-    return kind == COLLECTIVE_ALLREDUCE || kind == COLLECTIVE_REDUCE_SCATTER;
+    return kind == COLLECTIVE_BROADCAST || kind == COLLECTIVE_REDUCE || kind == COLLECTIVE_GATHER ||
+           kind == COLLECTIVE_SCATTER;
 }
 
 const char *team_type_name(coord_type type)
@@ -46,9 +60,7 @@ const char *team_type_name(coord_type type)
 
 const char *signature_name(const struct signature *signature)
 {
-    if (signature->uneven)
-        return signature->kind == COLLECTIVE_ALLGATHER ? "allgatherv" : "reduce_scatterv";
-    return NAME_OF(KIND_NAMES, signature->kind);
+    return signature->uneven ? NAME_OF(UNEVEN_NAMES, signature->kind) : NAME_OF(KIND_NAMES, signature->kind);
 }
 
 static char *describe(const struct signature *signature, char out[CALL_TEXT])
@@ -58,11 +70,11 @@ static char *describe(const struct signature *signature, char out[CALL_TEXT])
         return out;
     text_append(out, CALL_TEXT, signature->uneven ? "(counts with digest %016" PRIx64 " x %s" : "(%" PRIu64 " x %s",
                 signature->count, team_type_name(signature->type));
-    if (reduces(signature->kind))
+    if (collective_reduces(signature->kind))
         text_append(out, CALL_TEXT, ", %s", NAME_OF(OP_NAMES, signature->op));
     if (signature->unit)
         text_append(out, CALL_TEXT, " in units of %u", signature->unit);
-    if (signature->kind == COLLECTIVE_BROADCAST)
+    if (has_root(signature->kind))
         text_append(out, CALL_TEXT, ", root %u", signature->root);
     text_append(out, CALL_TEXT, ")");
     return out;
@@ -71,11 +83,11 @@ static char *describe(const struct signature *signature, char out[CALL_TEXT])
 /* The checks below return what is wrong, or NULL. */
 static const char *sign_reduction(const struct collective *call, size_t element, struct signature *signature)
 {
-    if ((unsigned)call->op > COORD_CUSTOM)
+    if ((unsigned)call->op >= REDUCE_OPS)
         return "the operation is not a coord_op";
     signature->op = call->op;
     if (call->op != COORD_CUSTOM)
-        return NULL;
+        return kernels_plain[call->type][call->op] ? NULL : "a bitwise or logical operation needs an integer type";
     if (!call->reducer)
         return "COORD_CUSTOM needs a function from coord_set_reducer";
     if (call->unit == 0 || call->unit > REDUCE_LARGEST_UNIT / element)
@@ -87,7 +99,7 @@ static const char *sign_reduction(const struct collective *call, size_t element,
 static const char *sign_counts(const struct collective *call, const struct team_shape *shape, size_t element,
                                struct signature *signature)
 {
-    bool blocks = call->kind == COLLECTIVE_ALLGATHER || call->kind == COLLECTIVE_REDUCE_SCATTER;
+    bool blocks = collective_gathers(call->kind) || collective_scatters(call->kind);
     signature->uneven = blocks && call->counts;
     const size_t *counts = signature->uneven ? call->counts : &call->count;
     size_t listed = signature->uneven ? shape->size : 1, total = 0;
@@ -103,9 +115,12 @@ static const char *sign_counts(const struct collective *call, const struct team_
     signature->count = signature->uneven ? text_hash(TEXT_HASH_START, counts, listed * sizeof *counts) : call->count;
 
     size_t own = counts[signature->uneven ? shape->rank : 0];
-    if (!call->in && call->kind != COLLECTIVE_BROADCAST && (call->kind == COLLECTIVE_ALLGATHER ? own : total))
+    bool is_root = call->root == shape->rank;
+    bool reads = call->kind == COLLECTIVE_SCATTER ? is_root : call->kind != COLLECTIVE_BROADCAST;
+    bool writes = is_root || (call->kind != COLLECTIVE_REDUCE && call->kind != COLLECTIVE_GATHER);
+    if (!call->in && reads && (collective_gathers(call->kind) ? own : total))
         return "the input is NULL";
-    if (!call->out && (call->kind == COLLECTIVE_REDUCE_SCATTER ? own : total))
+    if (!call->out && writes && (collective_scatters(call->kind) ? own : total))
         return "the output is NULL";
     return NULL;
 }
@@ -120,12 +135,12 @@ static const char *sign(const struct collective *call, const struct team_shape *
     if (element == 0)
         return "the type is not a coord_type";
     signature->type = call->type;
-    if (call->kind == COLLECTIVE_BROADCAST) {
+    if (has_root(call->kind)) {
         if (call->root < 0 || call->root >= shape->size)
             return "the root is not a rank of this group";
         signature->root = call->root;
     }
-    const char *fault = reduces(call->kind) ? sign_reduction(call, element, signature) : NULL;
+    const char *fault = collective_reduces(call->kind) ? sign_reduction(call, element, signature) : NULL;
     return fault ? fault : sign_counts(call, shape, element, signature);
 }
 
@@ -138,10 +153,17 @@ coord_status operation_begin(struct operation *operation, const struct collectiv
         return fail(COORD_ERR_ARGUMENT, "%s: %s", signature_name(&signature), fault);
     operation->signature = signature;
     operation->deadline = 0;
+    operation->awaited = call->awaited;
     operation->reduction = (struct reduction){.unit = 1};
-    if (reduces(call->kind))
+    if (collective_reduces(call->kind))
         reduction_choose(&operation->reduction, call);
     return COORD_OK;
+}
+
+coord_status team_check(const struct collective *call, int rank, int size)
+{
+    struct operation unused;
+    return operation_begin(&unused, call, &(struct team_shape){.rank = rank, .size = size}, 0);
 }
 
 coord_status operation_conflict(const struct operation *operation, const struct signature *theirs, int job_rank)
@@ -160,7 +182,8 @@ coord_status operation_conflict(const struct operation *operation, const struct 
 }
 
 /* Yielding is the quickest way to hand a core to another rank. But it gives a whole time slice to a busy program, which
- * a woken sleeper would preempt; so after a slow yield we do not yield for a while, which grows each time. */
+ * a woken sleeper would preempt; so after a slow yield we do not yield for a while, which grows each time. Beside a
+ * program that computes, every yield would be slow. */
 bool operation_busy_wait(struct operation *operation, struct busy_wait *busy)
 {
     if (busy->spins > 0) {
@@ -172,6 +195,8 @@ bool operation_busy_wait(struct operation *operation, struct busy_wait *busy)
 #endif
         return true;
     }
+    if (operation->awaited && !atomic_load_explicit(operation->awaited, memory_order_relaxed))
+        return false;
     int64_t now = clock_ns();
     if (!busy->since)
         busy->since = now;

@@ -23,6 +23,7 @@ struct signature {
 struct operation {
     struct signature signature;
     struct reduction reduction;
+    const atomic_bool *awaited; /* see struct collective */
     int job_rank;
     struct alarm *alarm;
     int64_t timeout_ms;

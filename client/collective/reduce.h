@@ -7,12 +7,13 @@
 enum {
     REDUCE_LARGEST_UNIT = 4096, /* bytes, as coordclient.h promises */
     REDUCE_TYPES = COORD_BFLOAT16 + 1,
-    REDUCE_OPS = COORD_CUSTOM
+    REDUCE_OPS = COORD_LOGICAL_XOR + 1
 };
 
 typedef void reduce_kernel(char *out, char *copy, const char *const *inputs, int count, size_t bytes);
 
-/* The same kernels for any processor, and for those with AVX2 and F16C. */
+/* The same kernels for any processor, and for those with AVX2 and F16C. NULL for COORD_CUSTOM, and where the type
+ * lacks the operation. */
 extern reduce_kernel *const kernels_plain[REDUCE_TYPES][REDUCE_OPS];
 extern reduce_kernel *const kernels_avx2[REDUCE_TYPES][REDUCE_OPS];
 

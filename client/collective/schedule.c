@@ -24,7 +24,7 @@ static int core_size(int nodes)
 
 enum algorithm schedule_choose(enum collective_kind kind, int nodes, size_t bytes)
 {
-    if (kind == COLLECTIVE_BARRIER || nodes <= 2)
+    if (kind == COLLECTIVE_BARRIER || kind == COLLECTIVE_GATHER || kind == COLLECTIVE_SCATTER || nodes <= 2)
         return ALGORITHM_BUTTERFLY;
     uint64_t from = core_size(nodes) == nodes ? RING_FROM[kind]->power_of_two : RING_FROM[kind]->other;
     return bytes / nodes >= from ? ALGORITHM_RING : ALGORITHM_BUTTERFLY;
@@ -36,11 +36,11 @@ size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit)
                                        : TUNING.butterfly_segment / unit * unit;
 }
 
-/* Allgather doubles what a node has, from near partners to far ones, so it wants the core's nodes in order.
- * Reduce-scatter halves it in the same sequence, so it wants their bits reversed. Reversing twice changes nothing. */
+/* A gather doubles what a node has, from near partners to far ones, so it wants the core's nodes in order.
+ * A scatter halves it in the same sequence, so it wants their bits reversed. Reversing twice changes nothing. */
 static int core_order(const struct schedule *schedule, int index)
 {
-    if (schedule->kind == COLLECTIVE_ALLGATHER)
+    if (collective_gathers(schedule->kind))
         return index;
     int reversed = 0;
     for (int bit = 1; bit < core_size(schedule->nodes); bit *= 2)
@@ -72,17 +72,14 @@ static struct extent neighbourhood(const struct schedule *schedule, int node, in
     return places(schedule, 2 * (core_order(schedule, node) & -count), 2 * count);
 }
 
-static bool reduces(const struct schedule *schedule)
-{
-    return schedule->kind == COLLECTIVE_ALLREDUCE || schedule->kind == COLLECTIVE_REDUCE_SCATTER;
-}
-
 /* What an outer node, one beyond the core, hands to the core or gets back from it. */
 static struct extent fold_extent(const struct schedule *schedule, int outer, bool inward)
 {
     int core = core_size(schedule->nodes);
-    if (schedule->kind == (inward ? COLLECTIVE_ALLGATHER : COLLECTIVE_REDUCE_SCATTER))
+    if (inward ? collective_gathers(schedule->kind) : collective_scatters(schedule->kind))
         return places(schedule, 2 * core_order(schedule, outer - core) + 1, 1);
+    if (schedule->kind == COLLECTIVE_GATHER || schedule->kind == COLLECTIVE_SCATTER)
+        return (struct extent){0, outer == schedule->root ? schedule->bytes : 0};
     bool needless = schedule->kind == COLLECTIVE_BROADCAST && (outer == schedule->root) != inward;
     return (struct extent){0, needless ? 0 : schedule->bytes};
 }
@@ -94,7 +91,7 @@ static coord_status fold(const struct schedule *schedule, bool inward)
         return COORD_OK;
     struct extent extent = fold_extent(schedule, outer, inward);
     struct step step = {.to = NOBODY, .from = NOBODY};
-    step.reduce = step.send_input = step.reduce_input = inward && reduces(schedule);
+    step.reduce = step.send_input = step.reduce_input = inward && collective_reduces(schedule->kind);
     if ((schedule->node == outer) == inward) {
         step.to = other;
         step.send = extent;
@@ -122,20 +119,33 @@ static bool trade_allreduce(const struct schedule *schedule, int distance, struc
     return true;
 }
 
+/* Whether anything goes from `node` to its partner at `distance`. A call with a root uses only a tree of the trades. */
+static bool passes_on(const struct schedule *schedule, int node, int distance)
+{
+    int from_root = node ^ schedule->root % core_size(schedule->nodes);
+    if (schedule->kind == COLLECTIVE_GATHER)
+        return from_root % (2 * distance) == distance;
+    if (schedule->kind == COLLECTIVE_BROADCAST || schedule->kind == COLLECTIVE_SCATTER)
+        return from_root < distance;
+    return true;
+}
+
 static void trade_others(const struct schedule *schedule, int distance, struct step *step)
 {
     int core = core_size(schedule->nodes), node = schedule->node, partner = step->to;
-    if (schedule->kind == COLLECTIVE_ALLGATHER) {
+    if (collective_gathers(schedule->kind)) {
         step->send = neighbourhood(schedule, node, distance);
         step->receive = neighbourhood(schedule, partner, distance);
-    } else if (schedule->kind == COLLECTIVE_REDUCE_SCATTER) {
+    } else if (collective_scatters(schedule->kind)) {
         step->send = neighbourhood(schedule, partner, core / 2 / distance);
         step->receive = neighbourhood(schedule, node, core / 2 / distance);
     } else if (schedule->kind == COLLECTIVE_BROADCAST) {
-        int source = schedule->root % core;
-        step->send.end = (node ^ source) < distance ? schedule->bytes : 0;
-        step->receive.end = (partner ^ source) < distance ? schedule->bytes : 0;
+        step->send.end = step->receive.end = schedule->bytes;
     }
+    if (!passes_on(schedule, node, distance))
+        step->send = (struct extent){0, 0};
+    if (!passes_on(schedule, partner, distance))
+        step->receive = (struct extent){0, 0};
 }
 
 static coord_status butterfly(const struct schedule *schedule)
@@ -145,7 +155,8 @@ static coord_status butterfly(const struct schedule *schedule)
     struct extent held = {0, schedule->bytes};
     coord_status status = fold(schedule, true);
     for (int distance = 1; node < core && distance < core && status == COORD_OK; distance *= 2) {
-        struct step step = {.to = node ^ distance, .from = node ^ distance, .reduce = reduces(schedule)};
+        struct step step = {
+            .to = node ^ distance, .from = node ^ distance, .reduce = collective_reduces(schedule->kind)};
         step.send_input = step.reduce_input = step.reduce && distance == 1 && node + core >= schedule->nodes;
         if (schedule->kind != COLLECTIVE_ALLREDUCE)
             trade_others(schedule, distance, &step);
@@ -218,7 +229,7 @@ coord_status schedule_run(const struct schedule *schedule)
     coord_status status = schedule->opened ? COORD_OK : butterfly(&opening);
     if (status == COORD_OK && schedule->kind == COLLECTIVE_BROADCAST)
         return chain(schedule);
-    if (status == COORD_OK && reduces(schedule))
+    if (status == COORD_OK && collective_reduces(schedule->kind))
         status = lap(schedule, true);
     if (status == COORD_OK && schedule->kind != COLLECTIVE_REDUCE_SCATTER)
         status = lap(schedule, false);

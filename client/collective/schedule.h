@@ -37,7 +37,7 @@ struct schedule {
     int root;    /* a node */
     bool opened; /* an earlier schedule of this operation has been through the butterfly */
     size_t bytes, unit;
-    const size_t *cuts; /* for allgather and reduce-scatter: where each place starts, and where the last one ends */
+    const size_t *cuts; /* if there are blocks: where each place starts, and where the last one ends */
     coord_status (*take)(void *context, const struct step *step);
     void *context;
 };
@@ -47,8 +47,8 @@ enum algorithm schedule_choose(enum collective_kind kind, int nodes, size_t byte
 /* How much of a large buffer one allreduce or broadcast should cover; a multiple of `unit`. */
 size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit);
 
-/* The buffer of an allgather or reduce-scatter is a row of places, in the order that keeps each message in one piece.
- * A place holds one node's block; it is empty if its node is past the last. */
+/* The buffer of a call with a block for each rank is a row of places, in the order that keeps each message in one
+ * piece. A place holds one node's block; it is empty if its node is past the last. */
 int schedule_places(const struct schedule *schedule);
 int schedule_node_at(const struct schedule *schedule, int place);
 

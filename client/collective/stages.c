@@ -6,6 +6,10 @@
 
 #include <sys/param.h>
 
+enum {
+    EVERY_RANK = -1 /* in place of a root */
+};
+
 static struct schedule plan(const struct team *team, enum collective_kind kind, size_t bytes)
 {
     return (struct schedule){.kind = kind,
@@ -20,6 +24,16 @@ static bool shares_memory(const struct team *team)
     return team->shape.local_size > 1;
 }
 
+/* The local rank of `rank` if it is in this node, and otherwise NOBODY. */
+static int local_rank_of(const struct team *team, int rank)
+{
+    const int *members = team->members + team->node_starts[team->shape.node];
+    for (int local = 0; local < team->shape.local_size; local++)
+        if (members[local] == rank)
+            return local;
+    return NOBODY;
+}
+
 /* Runs the stage among the leaders and the stage down to the members, if `status` of the stage up is COORD_OK. Members
  * get the part `down` of the leader's buffer. */
 static coord_status across_and_down(struct team *team, coord_status status, struct schedule *schedule,
@@ -32,20 +46,26 @@ static coord_status across_and_down(struct team *team, coord_status status, stru
     return status;
 }
 
-/* Segments keep the data in the cache from one stage to the next, and let the stages of different nodes overlap. */
-static coord_status allreduce(struct team *team, const char *in, char *out, size_t bytes)
+/* Segments keep the data in the cache from one stage to the next, and let the stages of different nodes overlap.
+ * A reduce folds just as an allreduce does, so that its bits are the same. */
+static coord_status reduce_to(struct team *team, const char *in, char *out, size_t bytes, int root)
 {
+    bool gets_result = root == EVERY_RANK || root == team->shape.rank;
     if (team->shape.nodes == 1)
-        return local_reduce(&team->node, in, out, bytes, FOR_ALL);
+        return local_reduce(&team->node, in, out, bytes, gets_result ? FOR_ALL : FOR_OTHERS);
+    bool goes_down = root == EVERY_RANK || local_rank_of(team, root) > 0;
     struct schedule schedule = plan(team, COLLECTIVE_ALLREDUCE, bytes);
     size_t segment = schedule_segment(schedule.algorithm, schedule.nodes, schedule.unit), at = 0;
-    coord_status status = COORD_OK;
+    coord_status status = gets_result ? COORD_OK : scratch_reserve(&team->stage, MIN(segment, bytes));
+    if (status != COORD_OK)
+        return status;
     do {
         schedule.bytes = MIN(segment, bytes - at);
+        char *result = gets_result ? out + at : team->stage.data;
         if (shares_memory(team))
-            status = local_reduce(&team->node, in + at, out + at, schedule.bytes, FOR_LEADER);
-        status = across_and_down(team, status, &schedule, (shares_memory(team) ? out : in) + at, out + at,
-                                 (struct extent){0, schedule.bytes});
+            status = local_reduce(&team->node, in + at, result, schedule.bytes, FOR_LEADER);
+        status = across_and_down(team, status, &schedule, shares_memory(team) ? result : in + at, result,
+                                 (struct extent){0, goes_down ? schedule.bytes : 0});
         at += segment;
     } while (at < bytes && status == COORD_OK);
     return status;
@@ -57,9 +77,7 @@ static coord_status broadcast(struct team *team, char *buffer, size_t bytes, int
         return local_broadcast(&team->node, buffer, bytes, root);
     struct schedule schedule = plan(team, COLLECTIVE_BROADCAST, bytes);
     schedule.root = team->node_of[root];
-    int source = 0; /* the root's local rank, in its own node */
-    while (schedule.root == schedule.node && team->members[team->node_starts[schedule.node] + source] != root)
-        source++;
+    int source = local_rank_of(team, root);
     size_t segment = schedule_segment(schedule.algorithm, schedule.nodes, 1), at = 0;
     coord_status status = COORD_OK;
     do {
@@ -140,103 +158,164 @@ static void move_parts(struct team *team, const struct schedule *schedule, struc
     }
 }
 
-static coord_status gather_laid_out(struct team *team, struct schedule *schedule, char *buffer)
+/* `root` is a rank, or EVERY_RANK. */
+static coord_status gather_laid_out(struct team *team, struct schedule *schedule, char *buffer, int root)
 {
-    coord_status status =
-        shares_memory(team) ? local_gather(&team->node, buffer, team->local_cuts, FOR_LEADER) : COORD_OK;
-    return across_and_down(team, status, schedule, buffer, buffer, (struct extent){0, schedule->bytes});
+    const size_t *cuts = team->local_cuts;
+    coord_status status = COORD_OK;
+    if (shares_memory(team))
+        status = local_gather(&team->node, buffer + cuts[team->shape.local_rank], buffer, cuts, FOR_LEADER);
+    bool goes_down = root == EVERY_RANK || local_rank_of(team, root) > 0;
+    return across_and_down(team, status, schedule, buffer, buffer, (struct extent){0, goes_down ? schedule->bytes : 0});
 }
 
-static coord_status gather_stripe(struct team *team, struct schedule *schedule, struct stripe stripe, const char *own,
-                                  char *out)
+/* A call with blocks, as one rank sees it. In a gather, `in` is the rank's own block. */
+struct block_call {
+    const char *in;
+    char *out;
+    int root; /* or EVERY_RANK */
+};
+
+static bool has_all_blocks(const struct team *team, const struct block_call *call)
+{
+    return call->root == EVERY_RANK || call->root == team->shape.rank;
+}
+
+static coord_status gather_stripe(struct team *team, struct schedule *schedule, struct stripe stripe,
+                                  const struct block_call *call)
 {
     size_t part = part_of(team, team->shape.rank, stripe);
     if (part > 0)
-        memcpy(team->stage.data + team->local_cuts[team->shape.local_rank], own + stripe.at, part);
-    coord_status status = gather_laid_out(team, schedule, team->stage.data);
-    if (status == COORD_OK)
-        move_parts(team, schedule, stripe, NULL, out);
+        memcpy(team->stage.data + team->local_cuts[team->shape.local_rank], call->in + stripe.at, part);
+    coord_status status = gather_laid_out(team, schedule, team->stage.data, call->root);
+    if (status == COORD_OK && has_all_blocks(team, call))
+        move_parts(team, schedule, stripe, NULL, call->out);
     return status;
 }
 
-static coord_status scatter_stripe(struct team *team, struct schedule *schedule, struct stripe stripe, const char *in,
-                                   char *out)
+/* Brings the stage to the node's leader: the reduction of all local ranks', or else the root's. */
+static coord_status scatter_up(struct team *team, size_t bytes, int root)
+{
+    char *stage = team->stage.data;
+    if (root == EVERY_RANK)
+        return local_reduce(&team->node, stage, stage, bytes, FOR_LEADER);
+    int source = local_rank_of(team, root);
+    coord_status status = source > 0 ? local_broadcast(&team->node, stage, bytes, source) : COORD_OK;
+    return status == COORD_OK ? node_arrive(&team->node) : status;
+}
+
+/* A root's own block is left for the caller to move. */
+static coord_status scatter_stripe(struct team *team, struct schedule *schedule, struct stripe stripe,
+                                   const struct block_call *call)
 {
     char *stage = team->stage.data;
     const size_t *cuts = team->local_cuts;
-    move_parts(team, schedule, stripe, in, NULL);
-    coord_status status =
-        shares_memory(team) ? local_reduce(&team->node, stage, stage, schedule->bytes, FOR_LEADER) : COORD_OK;
+    if (has_all_blocks(team, call))
+        move_parts(team, schedule, stripe, call->in, NULL);
+    coord_status status = shares_memory(team) ? scatter_up(team, schedule->bytes, call->root) : COORD_OK;
     status =
         across_and_down(team, status, schedule, stage, stage, (struct extent){cuts[0], cuts[team->shape.local_size]});
     size_t part = part_of(team, team->shape.rank, stripe);
-    if (part > 0 && status == COORD_OK)
-        memcpy(out + stripe.at, stage + cuts[team->shape.local_rank], part);
+    if (part > 0 && status == COORD_OK && call->root != team->shape.rank)
+        memcpy(call->out + stripe.at, stage + cuts[team->shape.local_rank], part);
     return status;
 }
 
-static coord_status through_stage(struct team *team, struct schedule *schedule, const char *in, char *out)
+static coord_status through_stage(struct team *team, enum collective_kind kind, const struct block_call *call)
 {
-    size_t largest = largest_block(team->blocks, team->shape.size), unit = schedule->unit;
+    size_t largest = largest_block(team->blocks, team->shape.size), unit = team->operation.reduction.unit;
     struct stripe stripe = {.width = MAX(TUNING.stage_size / team->shape.size / unit, 1) * unit};
-    if (largest > stripe.width)
-        *schedule = plan(team, schedule->kind, TUNING.stage_size);
+    struct schedule schedule =
+        plan(team, kind, largest > stripe.width ? TUNING.stage_size : team->blocks[team->shape.size]);
+    if (call->root != EVERY_RANK)
+        schedule.root = team->node_of[call->root];
     coord_status status;
     do {
-        lay_out(team, schedule, stripe);
-        status = scratch_reserve(&team->stage, schedule->bytes);
+        lay_out(team, &schedule, stripe);
+        status = scratch_reserve(&team->stage, schedule.bytes);
         if (status == COORD_OK)
-            status = (schedule->kind == COLLECTIVE_ALLGATHER ? gather_stripe : scatter_stripe)(team, schedule, stripe,
-                                                                                               in, out);
+            status = (collective_gathers(kind) ? gather_stripe : scatter_stripe)(team, &schedule, stripe, call);
         stripe.at += stripe.width;
     } while (stripe.at < largest && status == COORD_OK);
     return status;
 }
 
-static coord_status allgather(struct team *team, const char *in, char *out, size_t bytes)
+static const struct stripe WHOLE_BLOCKS = {0, SIZE_MAX};
+
+static coord_status gather_to(struct team *team, struct block_call call)
 {
-    const struct stripe whole = {0, SIZE_MAX};
-    char *own = out + team->blocks[team->shape.rank];
-    if (own != in)
-        memmove(own, in, part_of(team, team->shape.rank, whole));
+    bool gets_result = has_all_blocks(team, &call);
+    if (gets_result) {
+        char *own = call.out + team->blocks[team->shape.rank];
+        if (own != call.in)
+            memmove(own, call.in, part_of(team, team->shape.rank, WHOLE_BLOCKS));
+        call.in = own;
+    }
     if (team->shape.nodes == 1)
-        return local_gather(&team->node, out, team->blocks, FOR_ALL);
-    struct schedule schedule = plan(team, COLLECTIVE_ALLGATHER, bytes);
-    if (lay_out(team, &schedule, whole))
-        return gather_laid_out(team, &schedule, out);
-    return through_stage(team, &schedule, own, out);
+        return local_gather(&team->node, call.in, call.out, team->blocks, gets_result ? FOR_ALL : FOR_OTHERS);
+    if (call.root != EVERY_RANK)
+        return through_stage(team, COLLECTIVE_GATHER, &call);
+    struct schedule schedule = plan(team, COLLECTIVE_ALLGATHER, team->blocks[team->shape.size]);
+    if (lay_out(team, &schedule, WHOLE_BLOCKS))
+        return gather_laid_out(team, &schedule, call.out, EVERY_RANK);
+    return through_stage(team, COLLECTIVE_ALLGATHER, &call);
 }
 
-static coord_status reduce_scatter(struct team *team, const char *in, char *out, size_t bytes)
+static coord_status reduce_scatter(struct team *team, const char *in, char *out)
 {
     if (team->shape.nodes == 1)
         return local_reduce_scatter(&team->node, in, out, team->blocks);
-    struct schedule schedule = plan(team, COLLECTIVE_REDUCE_SCATTER, bytes);
-    return through_stage(team, &schedule, in, out);
+    return through_stage(team, COLLECTIVE_REDUCE_SCATTER, &(struct block_call){in, out, EVERY_RANK});
+}
+
+/* The root moves its own block last, so that its output may lie anywhere in its input. */
+static coord_status scatter(struct team *team, const char *in, char *out, int root)
+{
+    coord_status status = team->shape.nodes == 1
+                              ? local_scatter(&team->node, in, out, team->blocks, root)
+                              : through_stage(team, COLLECTIVE_SCATTER, &(struct block_call){in, out, root});
+    if (status == COORD_OK && root == team->shape.rank)
+        memmove(out, in + team->blocks[root], part_of(team, root, WHOLE_BLOCKS));
+    return status;
+}
+
+/* With one rank the result is the input, except that a logical operation gives 0 or 1. */
+static void run_alone(struct team *team, const struct collective *call, const char *in, char *out, size_t bytes)
+{
+    bool is_logical = call->op == COORD_LOGICAL_AND || call->op == COORD_LOGICAL_OR || call->op == COORD_LOGICAL_XOR;
+    if (collective_reduces(call->kind) && is_logical)
+        reduce(&team->operation.reduction, out, NULL, &in, 1, bytes);
+    else if (call->kind != COLLECTIVE_BROADCAST && in != out)
+        memmove(out, in, bytes);
 }
 
 coord_status stages_run(struct team *team, const struct collective *call)
 {
-    char nothing; /* stands in for the NULL that an empty buffer may be */
+    char nothing; /* stands in for the NULL that an empty or unused buffer may be */
     const char *in = call->in ? call->in : &nothing;
     char *out = call->out ? call->out : &nothing;
-    bool blocks = call->kind == COLLECTIVE_ALLGATHER || call->kind == COLLECTIVE_REDUCE_SCATTER;
+    bool blocks = collective_gathers(call->kind) || collective_scatters(call->kind);
     size_t bytes = blocks                             ? cut_blocks(team, call)
                    : call->kind == COLLECTIVE_BARRIER ? 0
                                                       : call->count * team_type_size(call->type);
     if (team->shape.size == 1) {
-        if (call->kind != COLLECTIVE_BROADCAST && in != out)
-            memmove(out, in, bytes);
+        run_alone(team, call, in, out, bytes);
         return COORD_OK;
     }
     switch (call->kind) {
     case COLLECTIVE_BROADCAST:
         return broadcast(team, out, bytes, call->root);
     case COLLECTIVE_ALLGATHER:
-        return allgather(team, in, out, bytes);
+        return gather_to(team, (struct block_call){in, out, EVERY_RANK});
+    case COLLECTIVE_GATHER:
+        return gather_to(team, (struct block_call){in, out, call->root});
     case COLLECTIVE_REDUCE_SCATTER:
-        return reduce_scatter(team, in, out, bytes);
+        return reduce_scatter(team, in, out);
+    case COLLECTIVE_SCATTER:
+        return scatter(team, in, out, call->root);
+    case COLLECTIVE_REDUCE:
+        return reduce_to(team, in, out, bytes, call->root);
     default: /* a barrier is an allreduce of nothing */
-        return allreduce(team, in, out, bytes);
+        return reduce_to(team, in, out, bytes, EVERY_RANK);
     }
 }

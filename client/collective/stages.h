@@ -18,7 +18,7 @@ struct team {
     int *members;     /* all ranks, by node and then by rank */
     int *node_starts; /* where each node starts in `members`, and where the last one ends */
 
-    /* For allgather and reduce-scatter: where each rank's block starts in the caller's buffer; where each place of the
+    /* For calls with blocks: where each rank's block starts in the caller's buffer; where each place of the
      * schedule, and each local rank's block, starts in the stage. */
     size_t *blocks, *place_cuts, *local_cuts;
     struct scratch stage;

@@ -26,12 +26,32 @@ struct team_link {
 };
 
 enum collective_kind {
-    COLLECTIVE_BARRIER,
-    COLLECTIVE_ALLREDUCE,
-    COLLECTIVE_BROADCAST,
-    COLLECTIVE_ALLGATHER,
-    COLLECTIVE_REDUCE_SCATTER
+    COLLECTIVE_BARRIER = COORD_CALL_BARRIER,
+    COLLECTIVE_ALLREDUCE = COORD_CALL_ALLREDUCE,
+    COLLECTIVE_BROADCAST = COORD_CALL_BROADCAST,
+    COLLECTIVE_ALLGATHER = COORD_CALL_ALLGATHER,
+    COLLECTIVE_REDUCE_SCATTER = COORD_CALL_REDUCE_SCATTER,
+    COLLECTIVE_REDUCE = COORD_CALL_REDUCE,
+    COLLECTIVE_GATHER = COORD_CALL_GATHER,
+    COLLECTIVE_SCATTER = COORD_CALL_SCATTER
 };
+
+static inline bool collective_reduces(enum collective_kind kind)
+{
+    return kind == COLLECTIVE_ALLREDUCE || kind == COLLECTIVE_REDUCE_SCATTER || kind == COLLECTIVE_REDUCE;
+}
+
+/* Whether the output has a block for each rank. */
+static inline bool collective_gathers(enum collective_kind kind)
+{
+    return kind == COLLECTIVE_ALLGATHER || kind == COLLECTIVE_GATHER;
+}
+
+/* Whether the input has a block for each rank. */
+static inline bool collective_scatters(enum collective_kind kind)
+{
+    return kind == COLLECTIVE_REDUCE_SCATTER || kind == COLLECTIVE_SCATTER;
+}
 
 /* One call, with the meaning that coordclient.h gives it. */
 struct collective {
@@ -49,6 +69,8 @@ struct collective {
     coord_reducer *reducer; /* these three for COORD_CUSTOM */
     size_t unit;
     void *context;
+    /* NULL for a blocking call. While it is false the program is computing, and the call's waits spare the core. */
+    const atomic_bool *awaited;
 };
 
 struct team_progress {
@@ -60,6 +82,9 @@ struct team_progress {
 /* Made by all ranks; it fails as team_run does. Owns the peers' links from now on, also if it fails. */
 coord_status team_open(const struct team_shape *shape, const struct team_link *links, size_t count, struct alarm *alarm,
                        int64_t deadline, struct team **team);
+
+/* team_run's check of the arguments alone, for rank `rank` of `size`. */
+coord_status team_check(const struct collective *call, int rank, int size);
 
 /* Checks the arguments (COORD_ERR_ARGUMENT, which leaves the team usable) and runs the call. Any other failure is
  * final. What this rank saw for itself comes with a message: COORD_ERR_MISMATCH, COORD_ERR_LEFT, COORD_ERR_LINK,

@@ -2,18 +2,24 @@
 #include "client/base/error.h"
 #include "client/group/group.h"
 
+static coord_status add_reducer(const coord_group *group, struct collective *call)
+{
+    if (call->op != COORD_CUSTOM)
+        return COORD_OK;
+    if (!group->reducer)
+        return fail(COORD_ERR_ARGUMENT, "COORD_CUSTOM needs coord_set_reducer first");
+    call->reducer = group->reducer;
+    call->unit = group->unit;
+    call->context = group->context;
+    return COORD_OK;
+}
+
 static coord_status run(coord_group *group, struct collective *call)
 {
     if (!group)
         return fail(COORD_ERR_ARGUMENT, "a collective needs a group, and coord_join gave none");
-    if (call->op == COORD_CUSTOM) {
-        if (!group->reducer)
-            return fail(COORD_ERR_ARGUMENT, "COORD_CUSTOM needs coord_set_reducer first");
-        call->reducer = group->reducer;
-        call->unit = group->unit;
-        call->context = group->context;
-    }
-    return group_run(group, call);
+    coord_status status = add_reducer(group, call);
+    return status ? status : group_run(group, call);
 }
 
 coord_status coord_set_reducer(coord_group *group, coord_reducer *reducer, size_t unit, void *context)
@@ -72,17 +78,52 @@ coord_status coord_reduce_scatterv(coord_group *group, const void *in, void *out
     return counts ? run(group, &call) : fail(COORD_ERR_ARGUMENT, "coord_reduce_scatterv needs a count for each rank");
 }
 
+/* Checks what all kinds have in common. `function` is the caller's name. */
+static coord_status check_call(const char *function, const coord_group *group, const coord_call *call)
+{
+    if (!group)
+        return fail(COORD_ERR_ARGUMENT, "%s needs a group, and coord_join gave none", function);
+    /* A field added after `out_counts` may be read only if struct_size covers it. */
+    if (!call || call->struct_size < offsetof(coord_call, out_counts) + sizeof call->out_counts)
+        return fail(COORD_ERR_ARGUMENT, "%s needs a call that starts from COORD_CALL_INIT", function);
+    if ((unsigned)call->kind > COORD_CALL_SCATTER)
+        return fail(COORD_ERR_ARGUMENT, "%s: %d is not a kind of call that it knows", function, (int)call->kind);
+    return COORD_OK;
+}
+
+static struct collective as_collective(const coord_call *call)
+{
+    enum collective_kind kind = (enum collective_kind)call->kind;
+    return (struct collective){.kind = kind,
+                               .in = call->in,
+                               .out = call->out,
+                               .count = call->count,
+                               .counts = collective_gathers(kind)    ? call->out_counts
+                                         : collective_scatters(kind) ? call->in_counts
+                                                                     : NULL,
+                               .type = call->type,
+                               .op = collective_reduces(kind) ? call->op : COORD_SUM,
+                               .root = call->rank};
+}
+
 coord_status coord_run(coord_group *group, const coord_call *call)
 {
-    if (!call || call->struct_size < sizeof *call || (unsigned)call->kind > COORD_CALL_REDUCE_SCATTER)
-        return fail(COORD_ERR_ARGUMENT, "coord_run needs a call of a known kind, made from COORD_CALL_INIT");
-    return run(group,
-               &(struct collective){.kind = (enum collective_kind)call->kind,
-                                    .in = call->in,
-                                    .out = call->out,
-                                    .count = call->count,
-                                    .counts = call->kind == COORD_CALL_ALLGATHER ? call->out_counts : call->in_counts,
-                                    .type = call->type,
-                                    .op = call->op,
-                                    .root = call->rank});
+    coord_status status = check_call("coord_run", group, call);
+    if (status)
+        return status;
+    struct collective collective = as_collective(call);
+    return run(group, &collective);
+}
+
+coord_status coord_start(coord_group *group, const coord_call *call, coord_request **request)
+{
+    if (!request)
+        return fail(COORD_ERR_ARGUMENT, "coord_start needs a place for the request");
+    *request = NULL;
+    coord_status status = check_call("coord_start", group, call);
+    if (status)
+        return status;
+    struct collective collective = as_collective(call);
+    status = add_reducer(group, &collective);
+    return status ? status : queue_start(group, &collective, request);
 }

@@ -2,6 +2,7 @@
 #ifndef CLIENT_GROUP_GROUP_H
 #define CLIENT_GROUP_GROUP_H
 
+#include "client/group/queue.h"
 #include "client/worker/worker.h"
 
 #include <coordclient.h>
@@ -25,6 +26,7 @@ struct coord_group {
     coord_reducer *reducer;
     size_t unit;
     void *context;
+    struct queue *queue; /* NULL until a collective is started */
 
     /* In the job's own group only. */
     uint64_t layout; /* see struct worker_place */
@@ -34,10 +36,13 @@ struct coord_group {
     coord_group *next; /* the job's own group, and then its subgroups of every generation */
 };
 
-/* Runs a collective. A failure ends the generation, and the result is the generation's first cause. */
+/* Runs a collective, after those that were started. A failure ends the generation, and the result is the generation's
+ * first cause. */
 static inline coord_status group_run_while(coord_group *group, const struct collective *call,
                                            enum worker_activity activity)
 {
+    if (group->queue)
+        queue_drain(group);
     return worker_run(group->worker, &group->links, group->generation, call, activity);
 }
 

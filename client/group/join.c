@@ -33,8 +33,19 @@ coord_status coord_join(const coord_options *options, coord_group **group)
     return COORD_OK;
 }
 
+/* Waits for the started collectives of the job's group and its subgroups, whose links are about to close. */
+static void close_queues(coord_group *job)
+{
+    pthread_mutex_lock(&job->subgroups_lock);
+    for (coord_group *group = job; group; group = group->next)
+        queue_close(group);
+    pthread_mutex_unlock(&job->subgroups_lock);
+}
+
 coord_status group_recover(coord_group *group, uint64_t *final_commit)
 {
+    worker_end_generation(group->worker);
+    close_queues(group);
     struct worker_place place;
     coord_status status = worker_recover(group->worker, &group->links, &place, final_commit);
     if (!status)
@@ -47,9 +58,11 @@ coord_status coord_leave(coord_group *group)
     if (!group || worker_is_inherited(group->worker))
         return COORD_OK;
     if (group != group->job) {
+        queue_close(group);
         subgroup_free(group);
         return COORD_OK;
     }
+    close_queues(group);
     worker_leave(group->worker);
     pthread_mutex_destroy(&group->subgroups_lock);
     for (coord_group *next; group; group = next) {

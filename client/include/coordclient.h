@@ -256,7 +256,7 @@ typedef enum coord_call_kind {
     COORD_CALL_REDUCE_SCATTER = 4,
     COORD_CALL_REDUCE = 5,     /* the root's `out` becomes what an allreduce would give. `in` may equal `out` */
     COORD_CALL_GATHER = 6,     /* the root's `out` becomes what an allgather would give. `in` may lie anywhere in it */
-    COORD_CALL_SCATTER = 7,    /* `out` becomes this rank's block of the root's `in`, and may be that very block */
+    COORD_CALL_SCATTER = 7,    /* `out` becomes this rank's block of the root's `in`, and may lie anywhere in it */
     COORD_CALL_ALL_TO_ALL = 8, /* block r of `out` becomes the block of rank r's `in` that is meant for this rank */
     COORD_CALL_SEND = 9,
     COORD_CALL_RECEIVE = 10
@@ -298,9 +298,9 @@ typedef struct coord_request coord_request;
  * after them. A started collective matches a blocking one on another rank, and gives the same bits. Its timeout counts
  * from its turn. Sends and receives are apart from that order and from each other.
  *
- * A failure fails all pending requests with its first cause. coord_recover fails them too. coord_leave lets started
- * collectives finish first, so to give them up call coord_abort before it. Once either has returned, every request is
- * done and no buffer is in use. */
+ * A failure fails all pending requests with its first cause. So does a coord_recover that enters a new generation.
+ * coord_leave lets started collectives finish first, so to give them up call coord_abort before it. Once either has
+ * returned, every request is done and no buffer is in use. */
 coord_status coord_start(coord_group *group, const coord_call *call, coord_request **request);
 
 /* Not 0 once coord_wait would not block. Any thread may call it. */

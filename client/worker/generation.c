@@ -182,6 +182,14 @@ coord_status generation_enter(struct worker *worker, struct group_links *links, 
     return COORD_END;
 }
 
+void worker_end_generation(struct worker *worker)
+{
+    worker_lock(worker);
+    worker_take_signals(worker);
+    machine_roll_back(&worker->machine, coord_last_error());
+    worker_unlock(worker);
+}
+
 coord_status worker_recover(struct worker *worker, struct group_links *links, struct worker_place *place,
                             uint64_t *final_commit)
 {

@@ -453,13 +453,9 @@ static bool job_may_go_on(const struct machine *machine)
            machine->job.policy != WIRE__POLICY__POLICY_FAIL;
 }
 
-void machine_recover(struct machine *machine, const char *last_error)
+void machine_roll_back(struct machine *machine, const char *last_error)
 {
     struct cause cause;
-    if (machine->phase == PHASE_FINISHED) {
-        give_up_unfinished(machine);
-        return;
-    }
     if (machine->generation.regroup_agreed)
         cause_set(&cause, COORD_ERR_REGROUP, -1, "%s", machine_regroup_reason(machine));
     else
@@ -468,6 +464,15 @@ void machine_recover(struct machine *machine, const char *last_error)
                                : "went back to the last commit",
                    last_error);
     machine_hear(machine, &cause);
+}
+
+void machine_recover(struct machine *machine, const char *last_error)
+{
+    if (machine->phase == PHASE_FINISHED) {
+        give_up_unfinished(machine);
+        return;
+    }
+    machine_roll_back(machine, last_error);
     move(machine, job_may_go_on(machine) ? EVENT_RECOVER : EVENT_RETURN);
     settle_request(machine);
 }

@@ -178,6 +178,9 @@ const char *machine_regroup_reason(const struct machine *machine);
 /* Ends the generation if it lasts, and decides whether to ask for another: then the phase is IDLE. */
 void machine_recover(struct machine *machine, const char *last_error);
 
+/* The part of machine_recover that ends the generation, if it lasts. */
+void machine_roll_back(struct machine *machine, const char *last_error);
+
 void machine_retire(struct machine *machine);
 
 /* The worker's own calls return `own_code` and the others' `code`, with "rank 2 (host h, pid 9) WHAT: MESSAGE". */

@@ -32,6 +32,9 @@ struct worker_place {
 coord_status worker_join(const coord_options *options, struct group_links *links, struct worker **worker,
                          struct worker_place *place);
 
+/* worker_recover's first step, for a caller whose other threads must be out of their waits before the links close. */
+void worker_end_generation(struct worker *worker);
+
 /* Ends the present generation if it lasts, and enters the next in which links can be made. COORD_END, with
  * *final_commit, if the job's work is done. Any failure is final. */
 coord_status worker_recover(struct worker *worker, struct group_links *links, struct worker_place *place,

@@ -42,9 +42,39 @@ static uint64_t float_bits(coord_type type, double value)
     return type == COORD_FLOAT64 ? wide : type == COORD_FLOAT32 ? bits : bits >> 16;
 }
 
+static bool has_blocks(enum collective_kind kind)
+{
+    return collective_gathers(kind) || collective_scatters(kind);
+}
+
+/* For the bitwise and logical operations. A third of the inputs are 0, and a third have one bit, anywhere. */
+static uint64_t bit_input(coord_type type, int rank, size_t index)
+{
+    uint64_t random = scramble(index * TRIAL_RANKS + rank), width = 8 * team_type_size(type);
+    return random % 3 == 0 ? 0 : random % 3 == 1 ? UINT64_C(1) << random / 3 % width : random | 1;
+}
+
+static uint64_t bit_reference(coord_type type, coord_op op, int first, int last, size_t index)
+{
+    uint64_t all = UINT64_MAX, any = 0, odd = 0;
+    for (int rank = first; rank <= last; rank++) {
+        uint64_t bits = bit_input(type, rank, index);
+        if (op >= COORD_LOGICAL_AND)
+            bits = bits != 0;
+        all &= bits;
+        any |= bits;
+        odd ^= bits;
+    }
+    if (op == COORD_BIT_AND || op == COORD_LOGICAL_AND)
+        return all;
+    return op == COORD_BIT_OR || op == COORD_LOGICAL_OR ? any : odd;
+}
+
 /* Folds ranks `first` to `last` of one element. Floats are chosen so that no order of folding rounds. */
 static uint64_t reference(coord_type type, coord_op op, int first, int last, size_t index)
 {
+    if (op >= COORD_BIT_AND)
+        return bit_reference(type, op, first, last, index);
     int unused = 64 - 8 * (int)team_type_size(type);
     uint64_t sign = type == COORD_INT8 || type == COORD_INT32 || type == COORD_INT64 ? UINT64_C(1) << 63 : 0, bits = 0;
     double real = 0;
@@ -76,6 +106,13 @@ static void fill(char *buffer, const struct collective *call, int first, int las
         memcpy(buffer + done * element, buffer, MIN(done, count - done) * element);
 }
 
+/* A logical operation's inputs are not just 0 and 1, as its results are; they are those of the bitwise ones. */
+static void fill_input(char *buffer, const struct collective *call, int rank, size_t count)
+{
+    struct collective raw = {.type = call->type, .op = call->op >= COORD_LOGICAL_AND ? COORD_BIT_OR : call->op};
+    fill(buffer, &raw, rank, rank, 0, count);
+}
+
 static void exclusive_or(void *accumulator, const void *in, size_t count, void *context)
 {
     const struct collective *call = context;
@@ -99,25 +136,26 @@ static size_t prepare(const struct member *member, const struct collective *call
 {
     size_t element = team_type_size(call->type), start = 0, own = 0;
     int me = member->rank, last = member->size - 1;
-    if (call->kind == COLLECTIVE_ALLREDUCE || call->kind == COLLECTIVE_BROADCAST) {
-        bool all = call->kind == COLLECTIVE_ALLREDUCE;
-        fill(in, call, me, me, 0, call->count);
-        fill(expected, call, all ? 0 : call->root, all ? last : call->root, 0, call->count);
+    int first_source = collective_reduces(call->kind) ? 0 : call->root;
+    int last_source = collective_reduces(call->kind) ? last : call->root;
+    if (!has_blocks(call->kind)) {
+        fill_input(in, call, me, call->count);
+        fill(expected, call, first_source, last_source, 0, call->count);
         return call->count;
     }
-    bool gather = call->kind == COLLECTIVE_ALLGATHER;
+    bool gather = collective_gathers(call->kind);
     for (int rank = 0; rank <= last; rank++) {
         size_t count = call->counts ? call->counts[rank] : call->count;
         if (gather)
             fill(expected + start * element, call, rank, rank, 0, count);
         if (rank == me && gather)
-            fill(in, call, me, me, 0, count);
+            fill_input(in, call, me, count);
         else if (rank == me)
-            fill(expected, call, 0, last, start, own = count);
+            fill(expected, call, first_source, last_source, start, own = count);
         start += count;
     }
     if (!gather)
-        fill(in, call, me, me, 0, start);
+        fill_input(in, call, me, start);
     return gather ? start : own;
 }
 
@@ -132,7 +170,7 @@ static void check(struct member *member, struct collective call, bool uneven, ui
     call.context = &call;
     if (uneven)
         deal(&call, counts, member->size, seed);
-    for (int rank = 0; rank < (call.kind >= COLLECTIVE_ALLGATHER ? member->size : 1); rank++)
+    for (int rank = 0; rank < (has_blocks(call.kind) ? member->size : 1); rank++)
         total += uneven ? counts[rank] : call.count;
 
     uint64_t random = scramble(~seed - member->rank);
@@ -145,6 +183,12 @@ static void check(struct member *member, struct collective call, bool uneven, ui
     call.out = out;
     size_t bytes = prepare(member, &call, in, expected) * element, kept = in_place ? 0 : room;
     memcpy(input_before, memory, kept);
+    if (member->rank != call.root && call.kind == COLLECTIVE_SCATTER)
+        call.in = NULL;
+    if (member->rank != call.root && (call.kind == COLLECTIVE_REDUCE || call.kind == COLLECTIVE_GATHER)) {
+        call.out = random / 128 % 2 ? out : NULL;
+        memcpy(expected, out, bytes); /* it must stay as it is */
+    }
 
     require_ok(team_run(member->team, &call));
     require(memcmp(out, expected, bytes) == 0, "rank %d of %d is wrong: kind %d, %zu x type %d, op %d, uneven %d",
@@ -158,10 +202,10 @@ static void check(struct member *member, struct collective call, bool uneven, ui
 static void check_kinds(struct member *member, coord_type type, coord_op op, size_t count)
 {
     uint64_t seed = count * 1000 + (uint64_t)type * 100 + (uint64_t)op * 10;
-    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_REDUCE_SCATTER; kind++) {
-        if (op != COORD_SUM && (kind == COLLECTIVE_BROADCAST || kind == COLLECTIVE_ALLGATHER))
+    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_SCATTER; kind++) {
+        if (op != COORD_SUM && !collective_reduces(kind))
             continue;
-        bool blocks = kind >= COLLECTIVE_ALLGATHER;
+        bool blocks = has_blocks(kind);
         struct collective call = {.kind = kind, .type = type, .op = op};
         call.count = blocks ? howmany(count, member->size) : count;
         check(member, call, false, seed + kind);
@@ -173,7 +217,7 @@ static void check_kinds(struct member *member, coord_type type, coord_op op, siz
 static void every_type_and_operation(struct member *member)
 {
     for (int type = 0; type < TYPES; type++)
-        for (int op = 0; op <= COORD_CUSTOM; op++)
+        for (int op = 0; op <= (is_float(type) ? COORD_CUSTOM : COORD_LOGICAL_XOR); op++)
             check_kinds(member, type, op, 40 + 17 * type + op);
     for (size_t count = 0; count <= 5; count++)
         check_kinds(member, COORD_INT32, COORD_SUM, count);
@@ -326,9 +370,9 @@ static void watch_memory(struct member *member)
     size_t size = 24 << 20;
     char *buffer = memset(malloc(size), 1, size);
     long before = peak_kib();
-    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_REDUCE_SCATTER; kind++) {
+    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_SCATTER; kind++) {
         struct collective call = {.kind = kind, .in = buffer, .out = buffer, .type = COORD_UINT8};
-        call.count = kind >= COLLECTIVE_ALLGATHER ? size / member->size : size;
+        call.count = has_blocks(kind) ? size / member->size : size;
         require_ok(team_run(member->team, &call));
     }
     require(peak_kib() - before < MOST_GROWTH_KIB, "rank %d grew by %ld KiB", member->rank, peak_kib() - before);

@@ -95,7 +95,7 @@ static reduce_kernel *chosen_kernel(coord_type type, coord_op op)
 START_TEST(floats_match_scalar_arithmetic)
 {
     const struct format *format = &FORMATS[_i];
-    for (int op = 0; op < REDUCE_OPS; op++) {
+    for (int op = 0; op < COORD_CUSTOM; op++) {
         check_kernel(format, op, kernels_plain[format->type][op], 2 + op % 2);
         check_kernel(format, op, chosen_kernel(format->type, op), 3 - op % 2);
     }
@@ -109,6 +109,8 @@ START_TEST(processors_agree_at_every_length)
         random[i / 24][i % 24] = scramble(i);
     const char *inputs[] = {(char *)random[0], (char *)random[1], (char *)random[2]};
     for (int op = 0; op < REDUCE_OPS; op++) {
+        if (!kernels_plain[_i][op])
+            continue;
         char whole[sizeof random[0]];
         kernels_plain[_i][op](whole, NULL, inputs, 3, sizeof whole);
         for (size_t bytes = 0; bytes < sizeof whole; bytes += team_type_size(_i)) {

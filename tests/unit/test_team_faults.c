@@ -67,6 +67,11 @@ static const struct dispute {
     {CALL(ALLGATHER, 0, .counts = RISING), CALL(ALLGATHER, 0, .counts = FALLING), "allgatherv(", "digest"},
     {CALL(ALLREDUCE, 6, .op = COORD_CUSTOM, .unit = 2), CALL(ALLREDUCE, 6, .op = COORD_CUSTOM, .unit = 3), "units of 2",
      "units of 3"},
+    {CALL(REDUCE, 100), CALL(ALLREDUCE, 100), " reduce(100 x int32, sum, root 0)", "allreduce("},
+    {CALL(REDUCE, LARGE, .op = COORD_BIT_OR), CALL(REDUCE, LARGE, .op = COORD_LOGICAL_OR), "bit or", "logical or"},
+    {CALL(GATHER, 9000), CALL(GATHER, 9000, .root = 1), " gather(9000 x int32, root 0)", "root 1)"},
+    {CALL(SCATTER, 9000, .root = 1), CALL(SCATTER, 9000), " scatter(9000 x int32, root 1)", "root 0)"},
+    {CALL(GATHER, 0, .counts = RISING), CALL(SCATTER, 0, .counts = RISING), " gatherv(", " scatterv("},
     {CALL(BARRIER, 0, .purpose = "commit"), CALL(BARRIER, 0), "commit", "barrier"},
 };
 
@@ -278,13 +283,20 @@ static void give_bad_arguments(struct member *member)
         CALL(ALLREDUCE, 1, .in = buffer, .out = buffer, .op = COORD_CUSTOM, .unit = 1),
         CALL(ALLREDUCE, 3, .in = buffer, .out = buffer, .op = COORD_CUSTOM, .unit = 2, .reducer = keep_first),
         CALL(ALLREDUCE, 0, .op = COORD_CUSTOM, .unit = 1025, .reducer = keep_first),
+        CALL(ALLREDUCE, 1, .in = buffer, .out = buffer, .type = COORD_FLOAT32, .op = COORD_BIT_AND),
+        CALL(ALLREDUCE, 1, .in = buffer, .out = buffer, .type = COORD_BFLOAT16, .op = COORD_LOGICAL_OR),
+        CALL(REDUCE, 1, .in = buffer),
+        CALL(GATHER, 1, .in = buffer),
+        CALL(GATHER, 1, .in = buffer, .out = buffer, .root = 2),
+        CALL(SCATTER, 1, .out = buffer),
+        CALL(SCATTER, 1, .in = buffer, .root = 1),
         CALL(BROADCAST, 1, .out = buffer, .root = 2),
         CALL(BROADCAST, 1, .out = buffer, .root = -1),
         CALL(ALLGATHER, 0, .in = buffer, .out = buffer, .counts = huge),
     };
     for (int i = 0; i < COUNT(bad) && member->rank == 0; i++)
         require(team_run(member->team, &bad[i]) == COORD_ERR_ARGUMENT, "call %d was accepted", i);
-    for (int kind = COLLECTIVE_BARRIER; kind <= COLLECTIVE_REDUCE_SCATTER; kind++)
+    for (int kind = COLLECTIVE_BARRIER; kind <= COLLECTIVE_SCATTER; kind++)
         require_ok(team_run(member->team, &(struct collective){.kind = kind}));
 }
 

@@ -1,0 +1,21 @@
+/* A started call's result, on its way from whichever thread does the work to the one that waits.
+ *
+ * A request points to no group, so it outlives a recovery and a leave. Its maker gives it to the program, and sees to
+ * it that request_finish is called once, at the latest in coord_recover or coord_leave. coord_wait frees it. */
+#ifndef CLIENT_GROUP_REQUEST_H
+#define CLIENT_GROUP_REQUEST_H
+
+#include <coordclient.h>
+#include <stdatomic.h>
+
+/* NULL if memory ran out. One that the program never got is freed with free(). */
+coord_request *request_new(void);
+
+/* Any thread may call it, and must then touch neither the request nor the call's buffers. A failure's message is this
+ * thread's last error, as in request_finish(request, fail(...), rank). `rank` is what coord_wait gives. */
+void request_finish(coord_request *request, coord_status status, int rank);
+
+/* Becomes true when a thread blocks in coord_wait, and so has no use for its core. */
+const atomic_bool *request_awaited(const coord_request *request);
+
+#endif
