@@ -1,4 +1,6 @@
+import ctypes
 import tracemalloc
+from array import array as typed_array
 
 import coordclient
 import numpy as np
@@ -92,21 +94,21 @@ def test_the_average_of_a_whole_number(ranks):
 
 
 def test_nothing_is_copied(ranks):
-    array = np.ones(1 << 20)
+    ones = np.ones(1 << 20)
 
     def work(group):
         tracemalloc.start()
-        group.average(group.broadcast(group.allreduce(array)))
+        group.average(group.broadcast(group.allreduce(ones)))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak
 
-    assert ranks(1, work)[0] < array.nbytes / 50
+    assert ranks(1, work)[0] < ones.nbytes / 50
 
 
 def test_bad_arguments_are_refused_and_leave_the_group_usable(ranks):
     def work(group):
-        for bad in np.ones(2, bool), np.ones(2, "int16"), np.ones(2, complex), ["a"], [None], 2**70, np.ma.ones(2):
+        for bad in np.ones(2, "int16"), np.ones(2, complex), ["a"], [None], 2**70, np.ma.ones(2):
             for method in group.allreduce, group.broadcast, group.allgather, group.allgatherv, group.reduce_scatter:
                 with pytest.raises(TypeError, match="cannot use"):
                     method(bad)
@@ -143,3 +145,52 @@ def test_a_reducer_that_raises_on_one_rank_gives_no_rank_a_wrong_result(ranks, c
         group.barrier()
 
     assert all("division by zero" in str(error) for error in ranks(3, work, raising=True))
+
+
+def test_booleans(ranks):
+    def work(group):
+        rank = group.rank
+        assert group.broadcast(rank == 1, 1) is True and group.broadcast(np.bool_(rank), 0) is False
+        assert (group.allreduce(rank > 0), group.allreduce(rank > 0, "and")) == (2, False)
+        for op, expected in {"and": [0, 0, 0, 1], "or": [0, 1, 1, 1], "xor": [0, 1, 0, 1], "max": [0, 1, 1, 1]}.items():
+            flags = np.arange(4) > rank
+            assert group.allreduce(flags, op) is flags and flags.tolist() == list(map(bool, expected))
+        assert group.broadcast(np.arange(3) == rank, 2).tolist() == [False, False, True]
+        assert group.allgather(rank == 1).tolist() == [False, True, False]
+        assert (group.allreduce(3 << rank, "bit_xor"), group.allreduce(rank + 2, "and")) == (9, 1)
+        with pytest.raises(TypeError, match="op='or'"):
+            group.allreduce(np.ones(2, bool))
+
+    ranks(3, work, hosts=2)
+
+
+class Frozen:
+    """Like JAX's arrays, it gives only copies."""
+
+    def __init__(self, content):
+        self.content = np.array(content)
+
+    def __array__(self, *_, **__):
+        return self.content.copy()
+
+
+class Column(Frozen):
+    """Like a pandas Series."""
+
+    def __setitem__(self, index, content):
+        self.content[index] = content
+
+
+def test_other_libraries_arrays_change_in_place_or_are_refused(ranks):
+    def work(group):
+        ours = [group.rank + 1.0] * 2
+        for kind in lambda: typed_array("d", ours), lambda: (ctypes.c_double * 2)(*ours), lambda: Column(ours):
+            for method, expected in (group.allreduce, 3), (group.broadcast, 1), (group.average, 1.5):
+                method(values := kind())
+                assert np.asarray(values).tolist() == [expected] * 2
+        for method in group.allreduce, group.average, lambda values: group.broadcast(values, 1 - group.rank):
+            with pytest.raises(ValueError, match="written into this Frozen"):
+                method(Frozen(ours))
+        assert group.average(np.full(2, 60000, np.float16), 5).tolist() == [60000] * 2
+
+    ranks(2, work)

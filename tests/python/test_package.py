@@ -7,7 +7,7 @@ import sys
 
 import harness
 import pytest
-from coordclient import Code, _arrays, _library, _source
+from coordclient import Code, _arrays, _calls, _library, _source
 from harness import ROOT
 
 HEADER = re.sub(r"/\*.*?\*/", "", (ROOT / "client/include/coordclient.h").read_text(), flags=re.DOTALL)
@@ -28,11 +28,13 @@ def test_every_function_and_code_is_bound():
     assert {code.name: code.value for code in Code} == {code.name: code.value for code in harness.Code}
     types = re.findall(r"COORD_(\w+) = (\d+)", re.search(r"enum coord_type {.*?}", HEADER, re.DOTALL)[0])
     assert dict(enumerate(_arrays.TYPES)) == {int(number): name.lower() for name, number in types}
+    kinds = re.findall(r"COORD_CALL_(\w+) = (\d+)", HEADER)
+    assert {kind.name: kind.value for kind in _calls.Kind} == {name: int(number) for name, number in kinds}
 
 
 def test_every_struct_has_the_compilers_layout(sandbox):
     checks = ["#include <coordclient.h>"]
-    for name in re.findall(r"typedef struct (\w+) {", HEADER):
+    for name in set(re.findall(r"typedef struct (\w+) {", HEADER)) - {"coord_call"}:  # only the extension fills that
         struct = (vars(_library) | vars(_source))[name]
         checks.append(f'_Static_assert(sizeof({name}) == {ctypes.sizeof(struct)}, "");')
         for field, kind in struct._fields_:

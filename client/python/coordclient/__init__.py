@@ -9,6 +9,7 @@ This is a binding of libcoordclient, whose header coordclient.h has each call's 
 
 from . import _library, lightgbm  # noqa: F401 (_library comes first: it loads what the extension module needs)
 from ._batch import Batch, Position
+from ._calls import Request
 from ._dataset import Dataset, Rows
 from ._group import HOST, Group, join
 from ._library import Code, Error, Retired
@@ -30,6 +31,7 @@ __all__ = [
     "Position",
     "Range",
     "Reader",
+    "Request",
     "Retired",
     "Rows",
     "Schedule",

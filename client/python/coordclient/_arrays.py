@@ -11,20 +11,49 @@ Buffer: TypeAlias = bytes | bytearray | memoryview | Array
 
 # In the order of coord_type. NumPy knows bfloat16 once a package such as ml_dtypes has added it.
 TYPES = ("int32", "int64", "float32", "float64", "int8", "uint8", "uint32", "uint64", "float16", "bfloat16")
-_codes: dict[object, int] = {}  # a dtype's name takes microseconds to make
+TENSOR_BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # stands for PyTorch's
+# A dtype's name takes microseconds to make.
+_codes: dict[object, int] = {np.dtype(bool): TYPES.index("uint8"), TENSOR_BFLOAT16: TYPES.index("bfloat16")}
 
 
 def type_code(array: Array) -> int:
     if array.dtype not in _codes:
         if array.dtype.name not in TYPES:
-            raise TypeError(f"cannot use an array of {array.dtype}: convert it to one of {', '.join(sorted(TYPES))}")
+            raise TypeError(f"cannot use an array of {array.dtype}: convert it to bool, {', '.join(sorted(TYPES))}")
         _codes[array.dtype] = TYPES.index(array.dtype.name)
     return _codes[array.dtype]
+
+
+def is_tensor(values: object) -> bool:
+    return isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _view_of_tensor(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        raise TypeError(f"cannot use a tensor on the device {tensor.device}: move it to the CPU")
+    if tensor.layout != torch.strided:
+        raise TypeError(f"cannot use a tensor with the layout {tensor.layout}: call to_dense() first")
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.detach().view(torch.int16).numpy()).view(TENSOR_BFLOAT16)
+    return np.asarray(tensor.detach().numpy())
+
+
+def for_caller(array: Array) -> Any:
+    """A new array as it is, unless only PyTorch has its type."""
+    if array.dtype != TENSOR_BFLOAT16:
+        return array
+    torch = sys.modules["torch"]
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
 
 
 def as_array(values: ArrayLike) -> Array:
     if type(values) is np.ndarray:
         return values
+    if is_tensor(values):
+        return _view_of_tensor(values)
+    if hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
+        return np.asarray(np.from_dlpack(values))  # type: ignore[arg-type]
     if "numpy.ma" in sys.modules and isinstance(values, np.ma.MaskedArray):
         raise TypeError("cannot use a masked array: fill it first")
     return np.asarray(values)
@@ -43,6 +72,8 @@ def writable(values: ArrayLike) -> Array:
     array = as_array(values)
     if not array.flags.writeable:
         raise ValueError("the result cannot be written into a read-only array: pass a copy")
+    if array.size and any(length > 1 and not stride for length, stride in zip(array.shape, array.strides, strict=True)):
+        raise ValueError("the result cannot be written into an expanded array, which repeats its elements: pass a copy")
     return array
 
 

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from ctypes import addressof, byref, c_char_p, c_size_t, c_void_p, sizeof
+from ctypes import addressof, byref, c_char_p, c_int, c_size_t, c_void_p, sizeof
 from typing import Final, overload
 
 import numpy as np
@@ -16,6 +16,7 @@ from ._collectives import Collectives
 from ._dataset import Dataset
 from ._handle import Handle, abort
 from ._library import Code, Error, check, coord_options, coord_rounds_options, copy_bytes, integer, lib, text
+from ._messages import Messages
 from ._progress import READ_ELSEWHERE, Progress, Stage
 from ._reader import Reader
 from ._rounds import Conductor, run_rounds
@@ -26,7 +27,7 @@ HOST: Final = -2  # the colour of the workers that can share memory with this on
 _NO_COLOUR = -1
 
 
-class Group(Collectives, SharedState):
+class Group(Collectives, Messages, SharedState):
     """This worker's membership of a job, or of a subgroup of it. Threads that use one group take turns.
 
     The end of a `with` block leaves the group. If an exception leaves the job's block, the worker aborts with it.
@@ -92,6 +93,13 @@ class Group(Collectives, SharedState):
         with self._handle as group, self._splitting:
             check(lib.coord_split(group, _NO_COLOUR if colour is None else int(colour), byref(pointer)))
             return Group(Handle("subgroup", pointer, lib.coord_leave, self._root), self) if pointer else None
+
+    def subgroup(self, ranks: Sequence[int]) -> "Group":
+        """`split` that only the members call, each with the same ranks, in the order that they get."""
+        members, pointer = (c_int * len(ranks))(*(integer(rank, "a rank") for rank in ranks)), c_void_p()
+        with self._handle as group, self._splitting:
+            check(lib.coord_subgroup(group, members, len(members), byref(pointer)))
+            return Group(Handle("subgroup", pointer, lib.coord_leave, self._root), self)
 
     @property
     def split_count(self) -> int:

@@ -1,5 +1,6 @@
 /* The collectives, for a number or an array that the library can use as it lies. For anything else they do nothing and
- * return None, and _collectives.py converts or refuses it. Only that file calls them, always with a Handle first. */
+ * return None, and _collectives.py converts or refuses it. Only that file calls them, always with a Handle first.
+ * The general call, for _calls.py, takes bare addresses. */
 #include "native.h"
 
 enum collective {
@@ -183,11 +184,40 @@ static PyObject *average(PyObject *Py_UNUSED(module), PyObject *const *arguments
     return run_in_place(arguments[0], arguments[1], (struct call){AVERAGE, .weight = PyFloat_AsDouble(arguments[2])});
 }
 
+static PyObject *general_call(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct handle *handle;
+    int starts, kind, type, op;
+    Py_ssize_t count;
+    PyObject *in, *out, *in_counts, *out_counts;
+    coord_call call = COORD_CALL_INIT;
+    if (!PyArg_ParseTuple(arguments, "O!piOOniiiiOO", handle_type, &handle, &starts, &kind, &in, &out, &count, &type,
+                          &op, &call.rank, &call.tag, &in_counts, &out_counts))
+        return NULL;
+    call.kind = (coord_call_kind)kind;
+    call.type = (coord_type)type;
+    call.op = (coord_op)op;
+    call.count = (size_t)count;
+    call.in = PyLong_AsVoidPtr(in);
+    call.out = PyLong_AsVoidPtr(out);
+    call.in_counts = PyLong_AsVoidPtr(in_counts);
+    call.out_counts = PyLong_AsVoidPtr(out_counts);
+    if (PyErr_Occurred() || !handle_enter(handle))
+        return NULL;
+    coord_request *request = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    coord_status status = starts ? coord_start(handle->pointer, &call, &request) : coord_run(handle->pointer, &call);
+    PyEval_RestoreThread(thread);
+    check_status(status);
+    return handle_exit(handle) ? PyLong_FromVoidPtr(request) : NULL;
+}
+
 PyMethodDef collective_functions[] = {
     {"barrier", barrier, METH_O, NULL},
     {"allreduce", METHOD(allreduce), METH_FASTCALL, NULL},
     {"broadcast", METHOD(broadcast), METH_FASTCALL, NULL},
     {"allgather", METHOD(allgather), METH_FASTCALL, NULL},
     {"average", METHOD(average), METH_FASTCALL, NULL},
+    {"call", general_call, METH_VARARGS, NULL},
     {0},
 };
