@@ -164,7 +164,6 @@ SIGNATURES = {
     "size": "ip",
     "job_id": "up",
     "split": "ipip",
-    "subgroup": "ippip",
     "set_reducer": "ippzp",
     "barrier": "ip",
     "allreduce": "ipppzii",
