@@ -119,6 +119,10 @@ static PyObject *run_in_place(PyObject *group, PyObject *values, struct call cal
     Py_buffer view;
     if (!view_array(values, PyBUF_WRITABLE, &view, &call.type))
         return Py_NewRef(Py_None);
+    if (call.collective == AVERAGE && call.type == COORD_FLOAT16) {
+        PyBuffer_Release(&view);
+        return Py_NewRef(Py_None);
+    }
     call.in = call.out = view.buf;
     call.count = (size_t)(view.len / view.itemsize);
     bool succeeded = run(group, &call);
