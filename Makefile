@@ -71,7 +71,7 @@ GENERATED := $(SCHEMAS:%.proto=$(GEN)/%.pb-c.c)
 # Apart from the rest of proto/, since the client library does not link Jansson.
 JSON_OBJECT := $(call objects,proto/base/json.c)
 PROTO_OBJECTS := $(call objects,$(filter-out proto/base/json.c,$(wildcard proto/*.c proto/base/*.c)) $(GENERATED))
-LIBRARY_FOLDERS := base link collective input session worker group reader recovery shared training
+LIBRARY_FOLDERS := base link collective message input session worker group reader recovery shared training
 CLIENT_OBJECTS := $(call objects,$(wildcard $(patsubst %,client/%/*.c,$(LIBRARY_FOLDERS))))
 DAEMON_OBJECTS := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/*/*/*.c)))
 # All our code with its inner symbols visible, for our own programs and tests.

@@ -42,7 +42,7 @@ static const char *domain_of(const Wire__Identity *identity)
     return identity->tcp_only ? "" : identity->domain;
 }
 
-static bool share_memory(const Wire__Identity *a, const Wire__Identity *b)
+bool topology_share_memory(const Wire__Identity *a, const Wire__Identity *b)
 {
     return *domain_of(a) && !strcmp(domain_of(a), domain_of(b)) && !strcmp(a->host, b->host);
 }
@@ -71,7 +71,7 @@ static void sort_into_runs(struct entry *entries, int size)
     for (int start = 0, end; start < size; start = end) {
         int lowest = entries[start].rank;
         for (end = start; end < size && !strcmp(entries[end].identity->host, entries[start].identity->host); end++) {
-            bool continues = end > start && share_memory(entries[end].identity, entries[end - 1].identity);
+            bool continues = end > start && topology_share_memory(entries[end].identity, entries[end - 1].identity);
             entries[end].node_first = continues ? entries[end - 1].node_first : entries[end].rank;
             lowest = entries[end].rank < lowest ? entries[end].rank : lowest;
         }
@@ -155,9 +155,16 @@ bool topology_build(struct topology *topology)
     return built;
 }
 
-static bool on_loopback(const struct topology_member *member)
+static bool on_loopback(const Wire__Endpoint *endpoint)
 {
-    return !strncmp(member->endpoint->address, "127.", 4) || !strcmp(member->endpoint->address, "::1");
+    return !strncmp(endpoint->address, "127.", 4) || !strcmp(endpoint->address, "::1");
+}
+
+/* A worker on loopback dials out, so it need listen no more widely and no remote peer ever dials its address. */
+bool topology_dials(int rank, const Wire__Endpoint *own, int other_rank, const Wire__Endpoint *other, bool local)
+{
+    bool lopsided = !local && on_loopback(own) != on_loopback(other);
+    return lopsided ? on_loopback(own) : rank > other_rank;
 }
 
 static void add_peer(const struct topology *topology, Wire__Placement *placement, Wire__Peer *peers,
@@ -175,9 +182,7 @@ static void add_peer(const struct topology *topology, Wire__Placement *placement
     peer->host = other->identity->host;
     peer->pid = other->identity->pid;
     peer->local = self->node == other->node;
-    /* A worker on loopback dials out, so it need listen no more widely and no remote peer ever gets its address. */
-    bool lopsided = !peer->local && on_loopback(self) != on_loopback(other);
-    if (lopsided ? on_loopback(self) : (int)placement->rank > rank)
+    if (topology_dials((int)placement->rank, self->endpoint, rank, other->endpoint, peer->local))
         peer->endpoint = (Wire__Endpoint *)other->endpoint;
 }
 

@@ -35,4 +35,10 @@ bool topology_build(struct topology *topology);
  * The result borrows the members' strings and is released with free(). NULL if memory ran out. */
 Wire__Placement *topology_place(const struct topology *topology, int rank);
 
+/* Whether two workers are of one node, and so link by Unix socket. */
+bool topology_share_memory(const Wire__Identity *a, const Wire__Identity *b);
+
+/* Whether `rank` dials `other_rank`; if not, the other dials it. */
+bool topology_dials(int rank, const Wire__Endpoint *own, int other_rank, const Wire__Endpoint *other, bool local);
+
 #endif

@@ -33,6 +33,7 @@ CLIENT = [
     "client/base",
     "client/link",
     "client/collective",
+    "client/message",
     "client/input",
     "client/session",
     "client/worker",

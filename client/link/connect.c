@@ -19,7 +19,7 @@
 enum {
     SPARE_INCOMING = 64, /* connections beyond the expected ones that may be mid-greeting at once */
     LONGEST_PAUSE = 64,  /* ms between a dialler's tries: soon enough for a peer, and no load on it */
-    FIXED_POLLS = 3      /* the alarm and the two listening sockets */
+    LISTENING = 2 /* sockets */
 };
 
 /* A connection that is not yet a link. */
@@ -38,7 +38,6 @@ struct attempt {
     uint64_t arrival; /* its place in the order of arrival */
 };
 
-/* One call of link_connect. */
 struct connector {
     struct link_listener *listener;
     const struct link_self *self;
@@ -47,7 +46,7 @@ struct connector {
     size_t pending;           /* peers that are neither linked nor unreachable */
     size_t total;             /* of attempts */
     struct attempt *attempts; /* one for each peer, used if we dial it; then the incoming ones */
-    struct pollfd *polls;
+    bool claims_listener; /* it is one call of link_connect */
     uint64_t arrivals;
     int shortage; /* the errno with which an accept has failed for lack of descriptors or memory, or 0 */
     bool failed;  /* a peer is unreachable, and the last error names the first such */
@@ -109,15 +108,22 @@ static coord_status establish(struct connector *connector, struct attempt *attem
     return COORD_OK;
 }
 
-/* Returns COORD_OK, because the other peers are still to be tried. */
-static coord_status mark_unreachable(struct connector *connector, struct link_peer *peer, const char *why)
+coord_status connector_explain(const struct connector *connector, const struct link_peer *peer)
 {
     char where[ADDRESS_TEXT];
     const char *us = connector->self->label;
     endpoint_text(peer->dial ? &peer->endpoint : &connector->listener->endpoint, peer->local, where);
+    return fail(COORD_ERR_LINK, "%s cannot reach %s at %s: %s%s", peer->dial ? us : peer->label,
+                peer->dial ? peer->label : us, where, peer->why,
+                peer->local ? "" : "; check the firewall, COORD_PORTS and COORD_ADVERTISE");
+}
+
+/* Returns COORD_OK, because the other peers are still to be tried. */
+static coord_status mark_unreachable(struct connector *connector, struct link_peer *peer, const char *why)
+{
+    peer->why = why;
     if (!connector->failed)
-        error_set("%s cannot reach %s at %s: %s%s", peer->dial ? us : peer->label, peer->dial ? peer->label : us, where,
-                  why, peer->local ? "" : "; check the firewall, COORD_PORTS and COORD_ADVERTISE");
+        connector_explain(connector, peer);
     hang_up(&connector->attempts[peer - connector->peers]);
     connector->failed = peer->unreachable = true;
     connector->pending--;
@@ -255,7 +261,7 @@ static coord_status dial_due(struct connector *connector, int64_t *wake)
     for (size_t i = 0; i < connector->count && status == COORD_OK; i++) {
         struct attempt *attempt = &connector->attempts[i];
         struct link_peer *peer = &connector->peers[i];
-        if (!peer->dial || !is_pending(peer) || attempt->fd >= 0)
+        if (!peer->dial || peer->unwanted || !is_pending(peer) || attempt->fd >= 0)
             continue;
         if (attempt->retry <= clock_ms())
             status = dial(connector, attempt, peer);
@@ -265,35 +271,60 @@ static coord_status dial_due(struct connector *connector, int64_t *wake)
     return status;
 }
 
-static coord_status take_turn(struct connector *connector, struct alarm *alarm, int64_t wake)
+/* If two connectors accepted at once, one might always be first and close the other's connections. */
+static bool may_accept(const struct connector *connector)
 {
-    coord_status status = dial_due(connector, &wake);
-    if (status != COORD_OK || connector->pending == 0)
-        return status;
+    return connector->claims_listener || atomic_load(&connector->listener->claims) == 0;
+}
+
+size_t connector_most_polls(const struct connector *connector)
+{
+    return LISTENING + connector->total;
+}
+
+coord_status connector_prepare(struct connector *connector, struct pollfd *polls, size_t *count, int64_t *wake)
+{
+    coord_status status = dial_due(connector, wake);
+    bool accepts = may_accept(connector);
+    if (!accepts)
+        *wake = MIN(*wake, clock_ms() + LONGEST_PAUSE);
     /* Only open sockets are listed, because poll refuses more entries than the process may have descriptors. */
-    struct pollfd *polls = connector->polls, *next = polls;
-    *next++ = (struct pollfd){.fd = alarm_fd(alarm), .events = POLLIN};
-    *next++ = (struct pollfd){.fd = connector->listener->tcp, .events = POLLIN};
-    *next++ = (struct pollfd){.fd = connector->listener->local, .events = POLLIN};
+    struct pollfd *next = polls;
+    *next++ = (struct pollfd){.fd = accepts ? connector->listener->tcp : -1, .events = POLLIN};
+    *next++ = (struct pollfd){.fd = accepts ? connector->listener->local : -1, .events = POLLIN};
     for (size_t i = 0; i < connector->total; i++)
         if (connector->attempts[i].fd >= 0)
             *next++ = (struct pollfd){.fd = connector->attempts[i].fd, .events = POLLIN};
-    if (poll(polls, next - polls, clock_left(wake)) < 0)
-        return errno == EINTR ? COORD_OK : fail_for_shortage(connector, errno);
-    if (polls[0].revents)
-        return alarm_interrupted();
+    *count = next - polls;
+    return status;
+}
 
-    next = polls + FIXED_POLLS;
+coord_status connector_advance(struct connector *connector, const struct pollfd *polls)
+{
+    coord_status status = COORD_OK;
+    const struct pollfd *next = polls + LISTENING;
     for (size_t i = 0; i < connector->total && status == COORD_OK; i++) {
         if (connector->attempts[i].fd < 0 || !(next++)->revents)
             continue;
         status = i < connector->count ? advance_outgoing(connector, &connector->attempts[i], &connector->peers[i])
                                       : advance_incoming(connector, &connector->attempts[i]);
     }
-    for (int i = 1; i < FIXED_POLLS && status == COORD_OK && connector->pending > 0; i++)
-        if (polls[i].revents)
+    for (int i = 0; i < LISTENING && status == COORD_OK && connector->pending > 0; i++)
+        if (polls[i].revents && may_accept(connector))
             status = accept_one(connector, polls[i].fd == connector->listener->local);
     return status;
+}
+
+static coord_status take_turn(struct connector *connector, struct pollfd *polls, struct alarm *alarm, int64_t wake)
+{
+    size_t count;
+    polls[0] = (struct pollfd){.fd = alarm_fd(alarm), .events = POLLIN};
+    coord_status status = connector_prepare(connector, polls + 1, &count, &wake);
+    if (status != COORD_OK || connector->pending == 0)
+        return status;
+    if (poll(polls, 1 + count, clock_left(wake)) < 0)
+        return errno == EINTR ? COORD_OK : fail_for_shortage(connector, errno);
+    return polls[0].revents ? alarm_interrupted() : connector_advance(connector, polls + 1);
 }
 
 /* The peers that we dial come first, so that the message is about one of them: we know more about those. */
@@ -311,34 +342,57 @@ static coord_status time_out(struct connector *connector)
     return COORD_OK;
 }
 
-static coord_status connect_all(struct connector *connector, struct alarm *alarm, int64_t deadline)
+struct connector *connector_new(struct link_listener *listener, const struct link_self *self, struct link_peer *peers,
+                                size_t count)
 {
-    for (size_t i = 0; i < connector->total; i++)
-        connector->attempts[i].fd = -1;
-    coord_status status = COORD_OK;
-    while (status == COORD_OK && connector->pending > 0)
-        status = clock_left(deadline) > 0 ? take_turn(connector, alarm, deadline) : time_out(connector);
+    for (size_t i = 0; i < count; i++) {
+        peers[i].link = NULL;
+        peers[i].unreachable = false;
+    }
+    size_t total = 2 * count + SPARE_INCOMING;
+    struct connector *connector = malloc(sizeof *connector);
+    struct attempt *attempts = calloc(total, sizeof *attempts);
+    if (!connector || !attempts) {
+        free(connector);
+        free(attempts);
+        return NULL;
+    }
+    for (size_t i = 0; i < total; i++)
+        attempts[i].fd = -1;
+    *connector = (struct connector){.listener = listener, .self = self, .peers = peers, .count = count, .pending = count, .total = total, .attempts = attempts};
+    return connector;
+}
+
+void connector_free(struct connector *connector)
+{
+    if (!connector)
+        return;
     for (size_t i = 0; i < connector->total; i++)
         hang_up(&connector->attempts[i]);
+    free(connector->attempts);
+    free(connector);
+}
+
+static coord_status connect_all(struct connector *connector, struct pollfd *polls, struct alarm *alarm, int64_t deadline)
+{
+    connector->claims_listener = true;
+    atomic_fetch_add(&connector->listener->claims, 1);
+    coord_status status = COORD_OK;
+    while (status == COORD_OK && connector->pending > 0)
+        status = clock_left(deadline) > 0 ? take_turn(connector, polls, alarm, deadline) : time_out(connector);
+    atomic_fetch_sub(&connector->listener->claims, 1);
     return status == COORD_OK && connector->failed ? COORD_ERR_LINK : status;
 }
 
 coord_status link_connect(struct link_listener *listener, const struct link_self *self, struct link_peer *peers,
                           size_t count, struct alarm *alarm, int64_t deadline)
 {
-    for (size_t i = 0; i < count; i++) {
-        peers[i].link = NULL;
-        peers[i].unreachable = false;
-    }
-    struct connector connector = {.listener = listener, .self = self, .peers = peers, .count = count, .pending = count};
-    connector.total = 2 * count + SPARE_INCOMING;
-    connector.attempts = calloc(connector.total, sizeof *connector.attempts);
-    connector.polls = calloc(connector.total + FIXED_POLLS, sizeof *connector.polls);
-    coord_status status = connector.attempts && connector.polls
-                              ? connect_all(&connector, alarm, deadline)
-                              : fail(COORD_ERR_MEMORY, "%s has no memory for its links", self->label);
-    free(connector.attempts);
-    free(connector.polls);
+    struct connector *connector = connector_new(listener, self, peers, count);
+    struct pollfd *polls = connector ? calloc(1 + connector_most_polls(connector), sizeof *polls) : NULL;
+    coord_status status = polls ? connect_all(connector, polls, alarm, deadline)
+                                : fail(COORD_ERR_MEMORY, "%s has no memory for its links", self->label);
+    connector_free(connector);
+    free(polls);
     for (size_t i = 0; i < count && status != COORD_OK; i++) {
         link_close(peers[i].link);
         peers[i].link = NULL;

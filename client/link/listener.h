@@ -8,6 +8,7 @@
 struct link_listener {
     int tcp, local;
     struct link_endpoint endpoint;
+    atomic_int claims; /* calls of link_connect under way, to which a standing connector leaves the sockets */
 };
 
 /* Listens on `address` alone, on a port from low to high (0 and 0: any), and on an abstract Unix socket. If `address`

@@ -28,6 +28,7 @@ static void report_progress(struct worker *worker, const struct group_links *lin
 void worker_post_heartbeat(struct worker *worker, struct session *session)
 {
     Wire__Progress reports[LIMIT_SUBGROUPS + 1], *groups[LIMIT_SUBGROUPS + 1];
+    struct exchange_report messages;
     size_t count = 0;
     worker_lock(worker);
     for (const struct group_links *links = first_group(worker); links; links = links->next)
@@ -40,6 +41,8 @@ void worker_post_heartbeat(struct worker *worker, struct session *session)
     if (request) {
         request->heartbeat->groups = groups;
         request->heartbeat->n_groups = count;
+        if (worker->generation && worker->generation->exchange)
+            exchange_report(worker->generation->exchange, &messages, request->heartbeat);
         for (int slot = 0; slot < ATTACHMENT_SLOTS; slot++)
             if (worker->attachments[slot].object && worker->attachments[slot].kind->report)
                 worker->attachments[slot].kind->report(worker->attachments[slot].object, request->heartbeat);
@@ -98,6 +101,8 @@ static void on_received(void *context, struct session *session, const Wire__Repl
     const Wire__Standing *standing = reply->body_case == WIRE__REPLY__BODY_STANDING ? reply->standing : NULL;
     worker_lock(worker);
     machine_reply(&worker->machine, reply);
+    if (reply->body_case == WIRE__REPLY__BODY_LEAVERS && worker->generation && worker->generation->exchange)
+        exchange_note_leavers(worker->generation->exchange, reply->leavers);
     bool copied = true;
     if (standing && standing->spec && !worker->spec)
         copied = (worker->spec = frame_copy(standing->spec));

@@ -21,12 +21,14 @@ static void generation_free(struct generation *generation)
     alarm_free(generation->alarm);
     link_listener_free(generation->listener);
     frame_free(generation->placement);
+    frame_free(generation->members);
     free(generation);
 }
 
 void generation_drop(struct worker *worker, bool leaving)
 {
     struct generation *generation = worker->generation;
+    messages_close(worker, leaving);
     while (generation && generation->groups)
         links_close(worker, generation->groups, leaving);
     worker_lock(worker);

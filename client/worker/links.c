@@ -23,20 +23,25 @@ static bool in_tree(const Wire__Peer *peer)
     return peer->role == WIRE__PEER__ROLE__PARENT || peer->role == WIRE__PEER__ROLE__CHILD;
 }
 
+void links_describe_peer(struct link_peer *peer, const char *host, uint32_t pid, const Wire__Endpoint *to_dial)
+{
+    text_label(peer->label, "rank", peer->rank, host, pid);
+    peer->dial = to_dial != NULL;
+    if (!to_dial)
+        return;
+    snprintf(peer->endpoint.address, sizeof peer->endpoint.address, "%s", to_dial->address);
+    snprintf(peer->endpoint.socket, sizeof peer->endpoint.socket, "%s", to_dial->socket);
+    peer->endpoint.port = (uint16_t)to_dial->port;
+}
+
 static void add_peer(struct peer_list *list, const Wire__Peer *from, uint64_t channel, const int *job_ranks)
 {
     struct link_peer *peer = &list->peers[list->count];
     list->team[list->count++] = (struct team_link){peer, (int)from->index};
     *peer = (struct link_peer){.rank = job_ranks ? job_ranks[from->rank] : (int)from->rank,
                                .channel = channel,
-                               .local = from->local,
-                               .dial = from->endpoint != NULL};
-    text_label(peer->label, "rank", peer->rank, from->host, from->pid);
-    if (!from->endpoint)
-        return;
-    snprintf(peer->endpoint.address, sizeof peer->endpoint.address, "%s", from->endpoint->address);
-    snprintf(peer->endpoint.socket, sizeof peer->endpoint.socket, "%s", from->endpoint->socket);
-    peer->endpoint.port = (uint16_t)from->endpoint->port;
+                               .local = from->local};
+    links_describe_peer(peer, from->host, from->pid, from->endpoint);
 }
 
 static coord_status list_peers(struct peer_list *list, const Wire__Placement *placement, uint64_t group,

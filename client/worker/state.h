@@ -19,6 +19,8 @@ struct generation {
     Wire__Placement *placement; /* NULL until the daemon has sent it */
     struct link_self self;
     struct group_links *groups; /* the job's own first */
+    Wire__Reply *members;       /* NULL until it links outside its placement */
+    struct exchange *exchange;  /* the same */
 };
 
 /* What the session's thread watches through `epoll`, besides the trees' links. */
@@ -94,6 +96,12 @@ coord_status links_open(struct worker *worker, struct group_links *links, const 
 
 /* links.c. Says goodbye to the peers if `leaving` and the departure is clean; otherwise they have been told a cause. */
 void links_close(struct worker *worker, struct group_links *links, bool leaving);
+
+/* links.c */
+void links_describe_peer(struct link_peer *peer, const char *host, uint32_t pid, const Wire__Endpoint *to_dial);
+
+/* messages.c. Ends the generation's exchange, if it has one. */
+void messages_close(struct worker *worker, bool leaving);
 
 /* generation.c. Asks for places until one is linked or there will be none. The results are worker_recover's. */
 coord_status generation_enter(struct worker *worker, struct group_links *links, int64_t first_deadline,

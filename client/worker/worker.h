@@ -6,6 +6,7 @@
 #define CLIENT_WORKER_WORKER_H
 
 #include "client/collective/team.h"
+#include "client/message/exchange.h"
 #include "client/worker/machine.h"
 #include "client/worker/tree.h"
 
@@ -89,6 +90,18 @@ coord_status worker_link_subgroup(struct worker *worker, struct group_links *lin
 
 /* May come after the generation is gone. */
 void worker_unlink_subgroup(struct worker *worker, struct group_links *links);
+
+/* ---- Messages ---- */
+
+/* Gives the exchange of `generation`, which the first call starts after asking the daemon where the other ranks are.
+ * Fails as worker_run does. Any thread may call it. */
+coord_status worker_exchange(struct worker *worker, uint32_t generation, struct exchange **exchange);
+
+/* After worker_exchange has succeeded. */
+const Wire__Member *worker_member(const struct worker *worker, int job_rank);
+
+/* exchange_leave, if `generation` is the present one and has an exchange. */
+void worker_end_messages(struct worker *worker, uint32_t generation, const struct message_group *group);
 
 /* ---- Failures ---- */
 

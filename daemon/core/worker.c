@@ -6,6 +6,7 @@
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
+#include "daemon/core/members.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 
@@ -40,15 +41,17 @@ void handle_heartbeat(struct core *core, struct core_client *client, const Wire_
     if (seat && seat_is_live(seat))
         note_missing_placement(seat, heartbeat->generation);
     if (seat && seat_is_live(seat) && heartbeat->generation == seat->job->generation &&
-        heartbeat->n_groups <= LIMIT_SUBGROUPS + 1) {
+        heartbeat->n_groups <= LIMIT_SUBGROUPS + 1 && heartbeat->n_awaited <= LIMIT_AWAITED) {
         Wire__Heartbeat progress = *heartbeat;
         progress.cause = NULL;
+        progress.n_unlinked = 0;
         frame_free(seat->record->progress);
         seat->record->progress = must(frame_copy(&progress));
         job_note_commit(seat->job, heartbeat->commit);
         note_balance(seat, heartbeat);
         seat_note_report(seat, heartbeat->generation, heartbeat->cause);
         seat_note_retire(seat, heartbeat->retire);
+        members_tell_leavers(client, heartbeat);
     }
     core_reply(client, request, NULL);
 }

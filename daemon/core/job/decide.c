@@ -146,7 +146,7 @@ static void evict_late(const struct job *job, const struct lateness *late, struc
     for (uint32_t rank = 0; late && rank < job->size; rank++) {
         struct seat *seat = job->ranks[rank];
         /* What we know of one that is not connected may be old, and liveness will deal with it. */
-        bool is_stuck = late[rank].awaited && !late[rank].waits_itself;
+        bool is_stuck = is_late(&late[rank]) && !late[rank].waits_itself;
         if (is_stuck && seat->state == SEAT_RUNNING && seat->contact == CONTACT_CONNECTED)
             decision_dismiss(decision, seat, LOSS_EVICTED,
                              cause_new(CODE_TIMEOUT, (int)rank, "%s held the others up past their timeout",

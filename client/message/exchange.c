@@ -1,0 +1,471 @@
+/* The exchange's thread, links and deadlines. One lock guards it all, and is let go only to sleep. */
+#include "client/message/exchange.h"
+
+#include "client/base/background.h"
+#include "client/base/clock.h"
+#include "client/base/descriptor.h"
+#include "client/base/error.h"
+#include "client/link/connect.h"
+#include "client/message/matching.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+
+enum {
+    CHECK_MS = 100,    /* between looks at the deadlines and links of messages that wait */
+    VERDICT_MS = 1500, /* for the daemon to say that a rank whose link is gone has left */
+    GOODBYE_MS = 2000, /* for the peers' threads to read our last packets */
+    MOST_PACKETS = 64, /* read from one link in one turn */
+    OWN_POLLS = 2      /* the alarm and the bell */
+};
+
+/* The link with one rank. */
+struct connection {
+    enum { CONNECTION_NONE, CONNECTION_OPEN, CONNECTION_GONE } state;
+    struct packet incoming;
+    bool shut;       /* we have sent our last byte */
+    int64_t needed_since; /* when a message first missed it, or 0 */
+    char *why_gone;  /* NULL if memory ran out */
+    struct pollfd *poll; /* its entry in this turn, or NULL */
+};
+
+struct exchange {
+    struct exchange_config config;
+    pthread_t thread;
+    int bell; /* an eventfd that wakes the thread */
+    struct pollfd *polls;
+    uint32_t *unlinked; /* for exchange_report */
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* messages may have ended */
+    struct matching matching;
+    struct connector *connector;
+    struct connection *connections;
+    int64_t next_check; /* NO_DEADLINE while the thread sleeps without one */
+    int64_t close_by;   /* 0 until exchange_close */
+    bool wants_report, stopped;
+    coord_status failure; /* the first, which the thread is to pass on */
+    char error[LIMIT_MESSAGE];
+};
+
+static void note_failure(struct exchange *exchange, coord_status status)
+{
+    if (!status || exchange->failure)
+        return;
+    exchange->failure = status;
+    snprintf(exchange->error, sizeof exchange->error, "%s", coord_last_error());
+    eventfd_write(exchange->bell, 1);
+}
+
+static bool is_running(const struct exchange *exchange)
+{
+    return !exchange->failure && !exchange->stopped;
+}
+
+/* ---- Links ---- */
+
+/* The last error says why. That is no failure yet: the rank may have left, and no message may need it. */
+static void lose_connection(struct exchange *exchange, int rank)
+{
+    struct connection *connection = &exchange->connections[rank];
+    connection->why_gone = strdup(coord_last_error());
+    if (connection->state == CONNECTION_OPEN)
+        link_close(exchange->config.peers[rank].link);
+    connection->state = CONNECTION_GONE;
+}
+
+static coord_status read_packets(struct exchange *exchange, int rank)
+{
+    struct link *link = exchange->config.peers[rank].link;
+    struct packet *packet = &exchange->connections[rank].incoming;
+    coord_status status = COORD_OK;
+    for (int packets = 0; !status && packets < MOST_PACKETS;) {
+        switch (packet_receive(link, packet)) {
+        case PACKET_WAITS:
+            return COORD_OK;
+        case PACKET_LINK_ENDED:
+            link_explain_end(link, "");
+            lose_connection(exchange, rank);
+            return COORD_OK;
+        case PACKET_HAS_HEADER:
+            status = matching_place(&exchange->matching, rank, packet);
+            break;
+        case PACKET_IS_WHOLE:
+            status = matching_take(&exchange->matching, rank, &packet->header);
+            packets++;
+        }
+    }
+    return status;
+}
+
+/* The end of a link shows on reading, after all that the peer has sent. */
+static void write_packets(struct exchange *exchange, int rank)
+{
+    struct packet **queue = &exchange->matching.partners[rank].outgoing;
+    if (exchange->connections[rank].state == CONNECTION_OPEN && !packet_send(exchange->config.peers[rank].link, queue))
+        packet_drop_all(queue);
+}
+
+static void take_new_links(struct exchange *exchange)
+{
+    for (int rank = 0; rank < exchange->config.size; rank++) {
+        const struct link_peer *peer = &exchange->config.peers[rank];
+        if (exchange->connections[rank].state != CONNECTION_NONE)
+            continue;
+        if (peer->link) {
+            exchange->connections[rank].state = CONNECTION_OPEN;
+            exchange->matching.partners[rank].wanted = true;
+        } else if (peer->unreachable) {
+            connector_explain(exchange->connector, peer);
+            lose_connection(exchange, rank);
+        }
+    }
+}
+
+/* Lists the open links from `polls` on, and returns their number. */
+static size_t list_links(struct exchange *exchange, struct pollfd *polls)
+{
+    size_t count = 0;
+    for (int rank = 0; rank < exchange->config.size; rank++) {
+        struct connection *connection = &exchange->connections[rank];
+        const struct partner *partner = &exchange->matching.partners[rank];
+        struct link_peer *peer = &exchange->config.peers[rank];
+        peer->unwanted = !partner->wanted || partner->left;
+        connection->poll = connection->state == CONNECTION_OPEN ? &polls[count++] : NULL;
+        if (!connection->poll)
+            continue;
+        *connection->poll = (struct pollfd){.fd = peer->link->fd, .events = POLLIN | (partner->outgoing ? POLLOUT : 0)};
+        /* To close with unread bytes would reset the link and lose our last ones, so the peer closes first. */
+        if (exchange->close_by && !partner->outgoing && !connection->shut)
+            connection->shut = shutdown(peer->link->fd, SHUT_WR) == 0;
+    }
+    return count;
+}
+
+/* ---- Deadlines ---- */
+
+static bool is_needed(const struct exchange *exchange, int rank)
+{
+    bool left = exchange->matching.partners[rank].left;
+    for (const struct message *message = exchange->matching.messages; message; message = message->next)
+        if (message_involves(message, rank) && !(left && message->rank == COORD_ANY_RANK))
+            return true;
+    return false;
+}
+
+static coord_status check_link(struct exchange *exchange, int rank, int64_t now)
+{
+    const struct connection *connection = &exchange->connections[rank];
+    const struct link *link = exchange->config.peers[rank].link;
+    if (connection->state == CONNECTION_OPEN && link_is_silent(link))
+        return link_explain_silence(link);
+    if (connection->state != CONNECTION_GONE || !is_needed(exchange, rank))
+        return COORD_OK;
+    if (!connection->needed_since)
+        exchange->connections[rank].needed_since = now;
+    exchange->wants_report = true;
+    if (now - connection->needed_since < VERDICT_MS)
+        return COORD_OK;
+    return connection->why_gone ? fail(COORD_ERR_LINK, "%s", connection->why_gone) : fail_memory();
+}
+
+static coord_status time_out(const struct exchange *exchange, const struct message *message)
+{
+    char call[MESSAGE_CALL_TEXT];
+    int partner = message_partner(message);
+    return fail(COORD_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s in its %s", exchange->matching.rank,
+                (double)exchange->config.timeout_ms / 1000,
+                partner == COORD_ANY_RANK ? "any rank" : exchange->config.peers[partner].label,
+                message_call(message, call));
+}
+
+static coord_status check_messages(struct exchange *exchange)
+{
+    const struct message *oldest = exchange->matching.messages;
+    int64_t now = clock_ms();
+    if (now < exchange->next_check)
+        return COORD_OK;
+    exchange->next_check = oldest ? now + CHECK_MS : NO_DEADLINE;
+    if (!oldest)
+        return COORD_OK;
+    coord_status status = COORD_OK;
+    for (int rank = 0; rank < exchange->config.size && !status; rank++)
+        status = check_link(exchange, rank, now);
+    return !status && now - oldest->since >= exchange->config.timeout_ms ? time_out(exchange, oldest) : status;
+}
+
+/* ---- The thread ---- */
+
+static coord_status sleep_in_poll(struct exchange *exchange, size_t count, int64_t wake)
+{
+    bool wants_report = exchange->wants_report;
+    exchange->wants_report = false;
+    pthread_mutex_unlock(&exchange->lock);
+    pthread_cond_broadcast(&exchange->changed);
+    if (wants_report)
+        exchange->config.report_soon(exchange->config.context);
+    int ready = poll(exchange->polls, count, clock_left(wake));
+    coord_status status = ready < 0 && errno != EINTR ? fail(COORD_ERR_SYSTEM, "cannot wait for messages: %m") : COORD_OK;
+    eventfd_t rings;
+    if (exchange->polls[1].revents)
+        eventfd_read(exchange->bell, &rings);
+    pthread_mutex_lock(&exchange->lock);
+    return exchange->polls[0].revents ? alarm_interrupted() : status;
+}
+
+/* COORD_END once the exchange is closing and may do so. */
+static coord_status take_turn(struct exchange *exchange)
+{
+    struct pollfd *polls = exchange->polls;
+    polls[0] = (struct pollfd){.fd = alarm_fd(exchange->config.alarm), .events = POLLIN};
+    polls[1] = (struct pollfd){.fd = exchange->bell, .events = POLLIN};
+    size_t links = list_links(exchange, polls + OWN_POLLS), attempts;
+    if (exchange->close_by && (!links || clock_ms() >= exchange->close_by))
+        return COORD_END;
+    int64_t wake = exchange->close_by ? exchange->close_by : exchange->next_check;
+    struct pollfd *connectors = polls + OWN_POLLS + links;
+    coord_status status;
+    if ((status = connector_prepare(exchange->connector, connectors, &attempts, &wake)) ||
+        (status = sleep_in_poll(exchange, OWN_POLLS + links + attempts, wake)) || (status = exchange->failure))
+        return status;
+    status = connector_advance(exchange->connector, connectors);
+    take_new_links(exchange);
+    for (int rank = 0; rank < exchange->config.size && !status; rank++) {
+        const struct pollfd *entry = exchange->connections[rank].poll;
+        if (entry && entry->revents & ~POLLOUT)
+            status = read_packets(exchange, rank);
+        write_packets(exchange, rank);
+    }
+    return status ? status : check_messages(exchange);
+}
+
+/* The links stay open until the generation has a cause, or the peers would blame them. */
+static void *serve(void *argument)
+{
+    struct exchange *exchange = argument;
+    pthread_mutex_lock(&exchange->lock);
+    while (!exchange->failure)
+        note_failure(exchange, take_turn(exchange));
+    coord_status status = fail(exchange->failure, "%s", exchange->error);
+    exchange->stopped = true;
+    bool is_news = status != COORD_END && status != COORD_ERR_INTERRUPTED && !exchange->close_by;
+    if (is_news || exchange->matching.messages) {
+        pthread_mutex_unlock(&exchange->lock);
+        status = exchange->config.fail(exchange->config.context, status);
+        pthread_mutex_lock(&exchange->lock);
+    }
+    matching_end_all(&exchange->matching, status);
+    pthread_mutex_unlock(&exchange->lock);
+    pthread_cond_broadcast(&exchange->changed);
+    return NULL;
+}
+
+static void exchange_free(struct exchange *exchange)
+{
+    for (int rank = 0; exchange->connections && exchange->matching.partners && rank < exchange->config.size; rank++) {
+        if (exchange->connections[rank].state != CONNECTION_GONE)
+            link_close(exchange->config.peers[rank].link);
+        free(exchange->connections[rank].why_gone);
+        free(exchange->matching.partners[rank].left_subgroups);
+    }
+    connector_free(exchange->connector);
+    descriptor_close(exchange->bell);
+    pthread_mutex_destroy(&exchange->lock);
+    pthread_cond_destroy(&exchange->changed);
+    free(exchange->config.peers);
+    free(exchange->matching.partners);
+    free(exchange->connections);
+    free(exchange->unlinked);
+    free(exchange->polls);
+    free(exchange);
+}
+
+static coord_status start_thread(struct exchange *exchange)
+{
+    const struct exchange_config *config = &exchange->config;
+    exchange->connector = connector_new(config->listener, config->self, config->peers, config->size);
+    exchange->matching.partners = calloc(config->size, sizeof *exchange->matching.partners);
+    exchange->connections = calloc(config->size, sizeof *exchange->connections);
+    exchange->unlinked = calloc(config->size, sizeof *exchange->unlinked);
+    if (exchange->connector)
+        exchange->polls = calloc(OWN_POLLS + config->size + connector_most_polls(exchange->connector), sizeof *exchange->polls);
+    if (!exchange->polls || !exchange->matching.partners || !exchange->connections || !exchange->unlinked)
+        return fail_memory();
+    exchange->bell = descriptor_open(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+    if (exchange->bell < 0 || (errno = thread_start(&exchange->thread, serve, exchange)))
+        return fail(COORD_ERR_SYSTEM, "cannot start the thread for messages: %m");
+    return COORD_OK;
+}
+
+coord_status exchange_open(const struct exchange_config *config, struct exchange **exchange)
+{
+    struct exchange *made = malloc(sizeof *made);
+    if (!made) {
+        free(config->peers);
+        return fail_memory();
+    }
+    *made = (struct exchange){.config = *config,
+                              .bell = -1,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .changed = PTHREAD_COND_INITIALIZER,
+                              .matching = {.rank = config->self->rank, .size = config->size},
+                              .next_check = NO_DEADLINE};
+    coord_status status = start_thread(made);
+    if (status)
+        exchange_free(made);
+    else
+        *exchange = made;
+    return status;
+}
+
+void exchange_close(struct exchange *exchange, bool goodbye)
+{
+    if (!exchange)
+        return;
+    pthread_mutex_lock(&exchange->lock);
+    exchange->close_by = clock_ms() + (goodbye ? GOODBYE_MS : 0);
+    pthread_mutex_unlock(&exchange->lock);
+    eventfd_write(exchange->bell, 1);
+    pthread_join(exchange->thread, NULL);
+    exchange_free(exchange);
+}
+
+/* ---- The program's threads ---- */
+
+/* Writes the first packet itself, and wakes the thread only if that has something new to wait for. */
+static void start(struct exchange *exchange, struct message *message)
+{
+    int partner = message_partner(message);
+    int64_t now = clock_ms();
+    matching_add(&exchange->matching, message, now);
+    if (exchange->failure)
+        return;
+    note_failure(exchange, matching_start(&exchange->matching, message)); /* after which `message` may be gone */
+    bool is_linked = partner != COORD_ANY_RANK && exchange->connections[partner].state == CONNECTION_OPEN;
+    if (is_linked)
+        write_packets(exchange, partner);
+    bool sleeps_for_good = exchange->next_check == NO_DEADLINE;
+    if (sleeps_for_good)
+        exchange->next_check = now + CHECK_MS;
+    if (!is_linked || exchange->matching.partners[partner].outgoing || sleeps_for_good)
+        eventfd_write(exchange->bell, 1);
+}
+
+coord_status exchange_start(struct exchange *exchange, struct message *message)
+{
+    coord_status status = COORD_OK;
+    pthread_mutex_lock(&exchange->lock);
+    if (exchange->stopped)
+        status = alarm_interrupted();
+    else if (exchange->matching.count >= LIMIT_MESSAGES)
+        status = fail(COORD_ERR_LIMIT, "this worker is at the limit of %d sends and receives at a time: wait for some first", LIMIT_MESSAGES);
+    else
+        start(exchange, message);
+    pthread_mutex_unlock(&exchange->lock);
+    pthread_cond_broadcast(&exchange->changed);
+    return status;
+}
+
+struct batch {
+    size_t unfinished;
+    coord_status status;
+    char error[LIMIT_MESSAGE];
+};
+
+static void count_down(struct message *message, coord_status status)
+{
+    struct batch *batch = message->context;
+    batch->unfinished--;
+    if (status && !batch->status) {
+        batch->status = status;
+        snprintf(batch->error, sizeof batch->error, "%s", coord_last_error());
+    }
+}
+
+coord_status exchange_run(struct exchange *exchange, struct message *messages, size_t count)
+{
+    struct batch batch;
+    batch.unfinished = count;
+    batch.status = COORD_OK;
+    pthread_mutex_lock(&exchange->lock);
+    if (exchange->stopped) {
+        pthread_mutex_unlock(&exchange->lock);
+        return alarm_interrupted();
+    }
+    for (size_t i = 0; i < count; i++) {
+        messages[i].ended = count_down;
+        messages[i].context = &batch;
+        start(exchange, &messages[i]);
+    }
+    pthread_cond_broadcast(&exchange->changed);
+    while (batch.unfinished)
+        pthread_cond_wait(&exchange->changed, &exchange->lock);
+    pthread_mutex_unlock(&exchange->lock);
+    return batch.status ? fail(batch.status, "%s", batch.error) : COORD_OK;
+}
+
+void exchange_leave(struct exchange *exchange, const struct message_group *group)
+{
+    pthread_mutex_lock(&exchange->lock);
+    if (is_running(exchange))
+        note_failure(exchange, matching_leave(&exchange->matching, group));
+    eventfd_write(exchange->bell, 1);
+    while (matching_has_messages(&exchange->matching, group))
+        pthread_cond_wait(&exchange->changed, &exchange->lock);
+    pthread_mutex_unlock(&exchange->lock);
+}
+
+/* ---- The daemon ---- */
+
+static bool is_reported(const Wire__Heartbeat *heartbeat, int rank)
+{
+    for (size_t i = 0; i < heartbeat->n_awaited; i++)
+        if (heartbeat->awaited[i]->rank == rank)
+            return true;
+    return false;
+}
+
+void exchange_report(struct exchange *exchange, struct exchange_report *report, Wire__Heartbeat *heartbeat)
+{
+    const struct matching *matching = &exchange->matching;
+    heartbeat->awaited = report->awaited;
+    heartbeat->unlinked = exchange->unlinked;
+    pthread_mutex_lock(&exchange->lock);
+    int64_t now = clock_ms();
+    for (const struct message *message = matching->messages; message && heartbeat->n_awaited < LIMIT_AWAITED; message = message->next) {
+        if (is_reported(heartbeat, message_partner(message)))
+            continue;
+        size_t at = heartbeat->n_awaited++;
+        Wire__Awaited *entry = report->awaited[at] = &report->entries[at];
+        wire__awaited__init(entry);
+        entry->rank = message_partner(message);
+        entry->call = message_call(message, report->calls[at]);
+        /* Those that began together time out together, and the daemon follows only the longest waits. */
+        entry->waiting_ms = MIN(MAX(now - message->since, 1), exchange->config.timeout_ms);
+    }
+    for (int rank = 0; matching->messages && rank < matching->size; rank++) {
+        const struct partner *partner = &matching->partners[rank];
+        if (partner->wanted && !partner->left && exchange->connections[rank].state != CONNECTION_OPEN)
+            exchange->unlinked[heartbeat->n_unlinked++] = (uint32_t)rank;
+    }
+    pthread_mutex_unlock(&exchange->lock);
+}
+
+/* An open link tells of the rank's leaving itself, after the packets that came before. */
+void exchange_note_leavers(struct exchange *exchange, const Wire__Leavers *leavers)
+{
+    if (leavers->generation != exchange->config.self->generation)
+        return;
+    pthread_mutex_lock(&exchange->lock);
+    for (size_t i = 0; i < leavers->n_ranks && is_running(exchange); i++) {
+        uint32_t rank = leavers->ranks[i];
+        if (rank < (uint32_t)exchange->config.size && exchange->connections[rank].state != CONNECTION_OPEN)
+            note_failure(exchange, matching_note_leaver(&exchange->matching, (int)rank, 0));
+    }
+    pthread_mutex_unlock(&exchange->lock);
+}
