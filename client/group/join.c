@@ -1,6 +1,7 @@
 /* The job's own group, from coord_join to coord_leave. */
 #include "client/base/error.h"
 #include "client/group/group.h"
+#include "client/group/messages.h"
 
 #include <stdlib.h>
 
@@ -63,10 +64,12 @@ coord_status coord_leave(coord_group *group)
         return COORD_OK;
     }
     close_queues(group);
+    messages_end(group);
     worker_leave(group->worker);
     pthread_mutex_destroy(&group->subgroups_lock);
     for (coord_group *next; group; group = next) {
         next = group->next;
+        free(group->job_ranks);
         free(group);
     }
     return COORD_OK;

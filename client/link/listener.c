@@ -28,6 +28,13 @@ static bool numeric_address(const char *host, int family, unsigned port, struct 
     return true;
 }
 
+void endpoint_from_wire(struct link_endpoint *endpoint, const Wire__Endpoint *wire)
+{
+    snprintf(endpoint->address, sizeof endpoint->address, "%s", wire->address);
+    snprintf(endpoint->socket, sizeof endpoint->socket, "%s", wire->socket);
+    endpoint->port = (uint16_t)wire->port;
+}
+
 bool endpoint_address(const struct link_endpoint *endpoint, bool local, struct address *address)
 {
     if (!local)

@@ -4,6 +4,7 @@
 
 #include "client/link/link.h"
 #include "proto/base/address.h"
+#include "proto/coord.pb-c.h"
 
 struct link_listener {
     int tcp, local;
@@ -18,6 +19,8 @@ coord_status link_listen(const char *address, uint16_t low, uint16_t high, struc
 
 /* Accepts NULL. */
 void link_listener_free(struct link_listener *listener);
+
+void endpoint_from_wire(struct link_endpoint *endpoint, const Wire__Endpoint *wire);
 
 /* The endpoint's Unix socket if `local`, else its TCP port. False if it is malformed. */
 bool endpoint_address(const struct link_endpoint *endpoint, bool local, struct address *address);

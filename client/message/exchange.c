@@ -256,7 +256,7 @@ static void *serve(void *argument)
     bool is_news = status != COORD_END && status != COORD_ERR_INTERRUPTED && !exchange->close_by;
     if (is_news || exchange->matching.messages) {
         pthread_mutex_unlock(&exchange->lock);
-        status = exchange->config.fail(exchange->config.context, status);
+        status = exchange->config.end_generation(exchange->config.context, status);
         pthread_mutex_lock(&exchange->lock);
     }
     matching_end_all(&exchange->matching, status);

@@ -54,7 +54,7 @@ struct exchange_config {
 
     /* These run in the exchange's thread, with no lock held. */
     void *context;
-    coord_status (*fail)(void *context, coord_status status); /* ends the generation, and gives its first cause */
+    coord_status (*end_generation)(void *context, coord_status status); /* gives its first cause */
     void (*report_soon)(void *context);                       /* asks for a heartbeat */
 };
 

@@ -52,6 +52,14 @@ coord_status worker_fail(struct worker *worker, enum worker_activity activity, c
     return worker_unlock_and_return(worker, machine_check(&worker->machine));
 }
 
+coord_status worker_await_end(struct worker *worker)
+{
+    worker_lock(worker);
+    while (machine_generation_lasts(&worker->machine))
+        worker_wait_and_tick(worker);
+    return worker_unlock_and_return(worker, machine_check(&worker->machine));
+}
+
 coord_status worker_run(struct worker *worker, struct group_links *links, uint32_t generation,
                         const struct collective *call, enum worker_activity activity)
 {

@@ -27,11 +27,8 @@ void links_describe_peer(struct link_peer *peer, const char *host, uint32_t pid,
 {
     text_label(peer->label, "rank", peer->rank, host, pid);
     peer->dial = to_dial != NULL;
-    if (!to_dial)
-        return;
-    snprintf(peer->endpoint.address, sizeof peer->endpoint.address, "%s", to_dial->address);
-    snprintf(peer->endpoint.socket, sizeof peer->endpoint.socket, "%s", to_dial->socket);
-    peer->endpoint.port = (uint16_t)to_dial->port;
+    if (to_dial)
+        endpoint_from_wire(&peer->endpoint, to_dial);
 }
 
 static void add_peer(struct peer_list *list, const Wire__Peer *from, uint64_t channel, const int *job_ranks)

@@ -71,7 +71,7 @@ static coord_status open_exchange(struct worker *worker)
                                      .peers = peers,
                                      .size = size,
                                      .context = worker,
-                                     .fail = fail_generation,
+                                     .end_generation = fail_generation,
                                      .report_soon = report_soon};
     return exchange_open(&config, &generation->exchange);
 }

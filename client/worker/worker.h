@@ -118,6 +118,9 @@ coord_status worker_check(struct worker *worker, uint32_t generation);
 coord_status worker_fail(struct worker *worker, enum worker_activity activity, coord_status status,
                          struct group_links *waited_in);
 
+/* Waits for a failure that another thread is reporting, and returns the first cause. */
+coord_status worker_await_end(struct worker *worker);
+
 /* Gives up, and tells the daemon before it returns. Any thread may call it. */
 void worker_abort(struct worker *worker, coord_status code, const char *what, const char *message);
 
