@@ -1,6 +1,10 @@
 /* The public collectives. The team checks their arguments and does the work. */
 #include "client/base/error.h"
+#include "client/group/all_to_all.h"
 #include "client/group/group.h"
+#include "client/group/messages.h"
+
+#include <stdlib.h>
 
 static coord_status add_reducer(const coord_group *group, struct collective *call)
 {
@@ -86,7 +90,7 @@ static coord_status check_call(const char *function, const coord_group *group, c
     /* A field added after `out_counts` may be read only if struct_size covers it. */
     if (!call || call->struct_size < offsetof(coord_call, out_counts) + sizeof call->out_counts)
         return fail(COORD_ERR_ARGUMENT, "%s needs a call that starts from COORD_CALL_INIT", function);
-    if ((unsigned)call->kind > COORD_CALL_SCATTER)
+    if ((unsigned)call->kind > COORD_CALL_RECEIVE)
         return fail(COORD_ERR_ARGUMENT, "%s: %d is not a kind of call that it knows", function, (int)call->kind);
     return COORD_OK;
 }
@@ -106,11 +110,33 @@ static struct collective as_collective(const coord_call *call)
                                .root = call->rank};
 }
 
+static bool is_message(const coord_call *call)
+{
+    return call->kind == COORD_CALL_SEND || call->kind == COORD_CALL_RECEIVE;
+}
+
+static coord_status run_all_to_all(coord_group *group, const coord_call *call)
+{
+    struct all_to_all *plan;
+    coord_status status = all_to_all_plan(group, call, &plan);
+    if (status)
+        return status;
+    if (group->queue)
+        queue_drain(group);
+    status = all_to_all_run(group, plan, NULL);
+    free(plan);
+    return status;
+}
+
 coord_status coord_run(coord_group *group, const coord_call *call)
 {
     coord_status status = check_call("coord_run", group, call);
     if (status)
         return status;
+    if (is_message(call))
+        return message_run(group, call);
+    if (call->kind == COORD_CALL_ALL_TO_ALL)
+        return run_all_to_all(group, call);
     struct collective collective = as_collective(call);
     return run(group, &collective);
 }
@@ -123,6 +149,10 @@ coord_status coord_start(coord_group *group, const coord_call *call, coord_reque
     coord_status status = check_call("coord_start", group, call);
     if (status)
         return status;
+    if (is_message(call))
+        return message_start(group, call, request);
+    if (call->kind == COORD_CALL_ALL_TO_ALL)
+        return queue_start_all_to_all(group, call, request);
     struct collective collective = as_collective(call);
     status = add_reducer(group, &collective);
     return status ? status : queue_start(group, &collective, request);

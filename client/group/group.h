@@ -22,8 +22,8 @@ struct coord_group {
     struct group_links links;
     uint32_t generation;
     int rank, size;
-    int *job_ranks; /* of a subgroup's ranks; NULL in the job's own group */
-    uint64_t splits; /* made of this group so far */
+    int *job_ranks;    /* of a subgroup's ranks; NULL in the job's own group */
+    uint64_t splits;   /* made of this group so far */
     uint64_t meetings; /* grows with each coord_subgroup of it, to the same number on all the members */
     coord_reducer *reducer;
     size_t unit;

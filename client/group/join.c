@@ -47,6 +47,7 @@ coord_status group_recover(coord_group *group, uint64_t *final_commit)
 {
     worker_end_generation(group->worker);
     close_queues(group);
+    messages_end(group);
     struct worker_place place;
     coord_status status = worker_recover(group->worker, &group->links, &place, final_commit);
     if (!status)

@@ -41,7 +41,8 @@ static coord_status check_ring(const coord_group *group, const int *ring, int co
     *place = -1;
     for (int i = 0; i < count; i++) {
         if (ring[i] < 0 || ring[i] >= group->size)
-            return fail(COORD_ERR_ARGUMENT, "coord_subgroup: %d is not a rank of this group of %d", ring[i], group->size);
+            return fail(COORD_ERR_ARGUMENT, "coord_subgroup: %d is not a rank of this group of %d", ring[i],
+                        group->size);
         if (i > 0 && ring[i] == ring[i - 1])
             return fail(COORD_ERR_ARGUMENT, "coord_subgroup: rank %d is listed twice", ring[i]);
         if (ring[i] == group->rank)
@@ -52,11 +53,12 @@ static coord_status check_ring(const coord_group *group, const int *ring, int co
     return COORD_OK;
 }
 
-static coord_status disagree(coord_group *group, const struct meeting_note *ours, int other, const struct meeting_note *theirs)
+static coord_status disagree(coord_group *group, const struct meeting_note *ours, int other,
+                             const struct meeting_note *theirs)
 {
     const int *job_ranks = group->job_ranks;
-    error_set("ranks disagree in coord_subgroup: rank %d listed %s but rank %d listed %.*s", group->job->rank, ours->list,
-              job_ranks ? job_ranks[other] : other, LIST_TEXT - 1, theirs->list);
+    error_set("ranks disagree in coord_subgroup: rank %d listed %s but rank %d listed %.*s", group->job->rank,
+              ours->list, job_ranks ? job_ranks[other] : other, LIST_TEXT - 1, theirs->list);
     return group_fail(group, COORD_ERR_MISMATCH);
 }
 
@@ -64,8 +66,10 @@ static coord_status disagree(coord_group *group, const struct meeting_note *ours
 static coord_status pass_notes(coord_group *group, int ahead, int behind, struct meeting_note *ours)
 {
     struct meeting_note theirs;
-    const struct message send = {.sends = true, .rank = ahead, .tag = TAG_SUBGROUP, .type = COORD_UINT8, .count = sizeof *ours, .buffer = ours};
-    struct message receive = {.rank = behind, .tag = TAG_SUBGROUP, .type = COORD_UINT8, .count = sizeof theirs, .buffer = &theirs};
+    const struct message send = {
+        .sends = true, .rank = ahead, .tag = TAG_SUBGROUP, .type = COORD_UINT8, .count = sizeof *ours, .buffer = ours};
+    struct message receive = {
+        .rank = behind, .tag = TAG_SUBGROUP, .type = COORD_UINT8, .count = sizeof theirs, .buffer = &theirs};
     coord_request *sending;
     coord_status status = messages_start(group, &send, &sending);
     if (status)

@@ -31,7 +31,7 @@ static coord_status read_call(const coord_group *group, const coord_call *call, 
 {
     bool sends = call->kind == COORD_CALL_SEND;
     const char *name = sends ? "send" : "receive";
-    *message = (struct message){                                .sends = sends,
+    *message = (struct message){.sends = sends,
                                 .rank = call->rank,
                                 .tag = call->tag,
                                 .type = call->type,

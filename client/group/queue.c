@@ -2,6 +2,7 @@
 
 #include "client/base/background.h"
 #include "client/base/error.h"
+#include "client/group/all_to_all.h"
 #include "client/group/group.h"
 #include "client/group/request.h"
 
@@ -13,6 +14,7 @@
 struct started_call {
     struct started_call *prev, *next;
     coord_request *request;
+    struct all_to_all *all_to_all; /* if not NULL, it runs in place of `call` */
     struct collective call;
     size_t counts[]; /* if the call is uneven */
 };
@@ -39,10 +41,13 @@ static void *run_calls(void *argument)
             continue;
         }
         pthread_mutex_unlock(&queue->lock);
-        coord_status status = worker_run(group->worker, &group->links, group->generation, &first->call, WHILE_WORKING);
+        coord_status status = first->all_to_all ? all_to_all_run(group, first->all_to_all, first->call.awaited)
+                                                : worker_run(group->worker, &group->links, group->generation,
+                                                             &first->call, WHILE_WORKING);
         request_finish(first->request, status, COORD_ANY_RANK);
         pthread_mutex_lock(&queue->lock);
         DL_DELETE(queue->pending, first);
+        free(first->all_to_all);
         free(first);
         if (!queue->pending)
             pthread_cond_signal(&queue->is_empty);
@@ -86,16 +91,17 @@ static struct started_call *copy_call(const struct collective *call, int ranks)
     return started;
 }
 
-coord_status queue_start(coord_group *group, const struct collective *call, coord_request **request)
+/* Takes over `all_to_all`, unless it fails. */
+static coord_status append(coord_group *group, const struct collective *call, struct all_to_all *all_to_all,
+                           coord_request **request)
 {
     coord_status status;
-    if ((status = worker_check_process(group->worker)) || (status = team_check(call, group->rank, group->size)))
-        return status;
     if (!group->queue && (status = queue_open(group)))
         return status;
     struct started_call *started = copy_call(call, group->size);
     if (!started)
         return fail_memory();
+    started->all_to_all = all_to_all;
     *request = started->request;
     struct queue *queue = group->queue;
     pthread_mutex_lock(&queue->lock);
@@ -103,6 +109,24 @@ coord_status queue_start(coord_group *group, const struct collective *call, coor
     pthread_mutex_unlock(&queue->lock);
     pthread_cond_signal(&queue->has_work);
     return COORD_OK;
+}
+
+coord_status queue_start(coord_group *group, const struct collective *call, coord_request **request)
+{
+    coord_status status;
+    if ((status = worker_check_process(group->worker)) || (status = team_check(call, group->rank, group->size)))
+        return status;
+    return append(group, call, NULL, request);
+}
+
+coord_status queue_start_all_to_all(coord_group *group, const coord_call *call, coord_request **request)
+{
+    struct all_to_all *plan = NULL;
+    coord_status status;
+    if ((status = worker_check_process(group->worker)) || (status = all_to_all_plan(group, call, &plan)) ||
+        (status = append(group, &(struct collective){0}, plan, request)))
+        free(plan);
+    return status;
 }
 
 void queue_drain(coord_group *group)

@@ -7,6 +7,7 @@
 
 /* Checks the call, and adds a copy of it. Makes the group's queue and thread if it has none. */
 coord_status queue_start(coord_group *group, const struct collective *call, coord_request **request);
+coord_status queue_start_all_to_all(coord_group *group, const coord_call *call, coord_request **request);
 
 /* Waits until nothing is pending. The group must have a queue. */
 void queue_drain(coord_group *group);

@@ -71,7 +71,8 @@ static coord_status link_members(coord_group *group, struct member_info *infos)
 }
 
 /* `origin` tells the subgroup from all others of its parent. */
-static coord_status form(coord_group *parent, struct member_info *members, int size, uint64_t origin, coord_group **subgroup)
+static coord_status form(coord_group *parent, struct member_info *members, int size, uint64_t origin,
+                         coord_group **subgroup)
 {
     coord_group *job = parent->job, *group = calloc(1, sizeof *group);
     if (!group)
@@ -182,7 +183,8 @@ coord_status coord_subgroup(coord_group *group, const int *ranks, int count, coo
     if (subgroup)
         *subgroup = NULL;
     if (!group || !subgroup || !ranks || count < 1)
-        return fail(COORD_ERR_ARGUMENT, "coord_subgroup needs a group, at least one rank, and a place for the subgroup");
+        return fail(COORD_ERR_ARGUMENT,
+                    "coord_subgroup needs a group, at least one rank, and a place for the subgroup");
     struct exchange *exchange;
     uint64_t origin;
     coord_status status;

@@ -19,7 +19,7 @@
 enum {
     SPARE_INCOMING = 64, /* connections beyond the expected ones that may be mid-greeting at once */
     LONGEST_PAUSE = 64,  /* ms between a dialler's tries: soon enough for a peer, and no load on it */
-    LISTENING = 2 /* sockets */
+    LISTENING = 2        /* sockets */
 };
 
 /* A connection that is not yet a link. */
@@ -46,7 +46,7 @@ struct connector {
     size_t pending;           /* peers that are neither linked nor unreachable */
     size_t total;             /* of attempts */
     struct attempt *attempts; /* one for each peer, used if we dial it; then the incoming ones */
-    bool claims_listener; /* it is one call of link_connect */
+    bool claims_listener;     /* it is one call of link_connect */
     uint64_t arrivals;
     int shortage; /* the errno with which an accept has failed for lack of descriptors or memory, or 0 */
     bool failed;  /* a peer is unreachable, and the last error names the first such */
@@ -359,7 +359,13 @@ struct connector *connector_new(struct link_listener *listener, const struct lin
     }
     for (size_t i = 0; i < total; i++)
         attempts[i].fd = -1;
-    *connector = (struct connector){.listener = listener, .self = self, .peers = peers, .count = count, .pending = count, .total = total, .attempts = attempts};
+    *connector = (struct connector){.listener = listener,
+                                    .self = self,
+                                    .peers = peers,
+                                    .count = count,
+                                    .pending = count,
+                                    .total = total,
+                                    .attempts = attempts};
     return connector;
 }
 
@@ -373,7 +379,8 @@ void connector_free(struct connector *connector)
     free(connector);
 }
 
-static coord_status connect_all(struct connector *connector, struct pollfd *polls, struct alarm *alarm, int64_t deadline)
+static coord_status connect_all(struct connector *connector, struct pollfd *polls, struct alarm *alarm,
+                                int64_t deadline)
 {
     connector->claims_listener = true;
     atomic_fetch_add(&connector->listener->claims, 1);

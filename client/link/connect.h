@@ -20,7 +20,8 @@ coord_status link_connect(struct link_listener *listener, const struct link_self
 
 /* A standing connector makes links one by one and without a deadline, within its owner's poll loop. It accepts any of
  * the peers that dial us, and dials each of the others once that is no longer `unwanted`. It sets a peer's `link` or
- * `unreachable` once, and the owner leaves both as they are, also after it has closed the link. The failures are those above, but for COORD_ERR_LINK. */
+ * `unreachable` once, and the owner leaves both as they are, also after it has closed the link. The failures are those
+ * above, but for COORD_ERR_LINK. */
 struct connector;
 
 /* NULL if memory ran out. */

@@ -40,7 +40,7 @@ struct link_peer {
     bool local;       /* by Unix socket rather than TCP */
     bool dial;        /* we dial `endpoint`; otherwise the peer dials us */
     struct link_endpoint endpoint;
-    bool unwanted;    /* we do not dial it yet */
+    bool unwanted; /* we do not dial it yet */
     /* The results of link_connect. */
     struct link *link; /* the caller closes it */
     bool unreachable;

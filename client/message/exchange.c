@@ -26,12 +26,16 @@ enum {
 
 /* The link with one rank. */
 struct connection {
-    enum { CONNECTION_NONE, CONNECTION_OPEN, CONNECTION_GONE } state;
+    enum {
+        CONNECTION_NONE,
+        CONNECTION_OPEN,
+        CONNECTION_GONE
+    } state;
     struct packet incoming;
-    bool shut;       /* we have sent our last byte */
+    bool shut;            /* we have sent our last byte */
     int64_t needed_since; /* when a message first missed it, or 0 */
-    char *why_gone;  /* NULL if memory ran out */
-    struct pollfd *poll; /* its entry in this turn, or NULL */
+    char *why_gone;       /* NULL if memory ran out */
+    struct pollfd *poll;  /* its entry in this turn, or NULL */
 };
 
 struct exchange {
@@ -64,7 +68,7 @@ static void note_failure(struct exchange *exchange, coord_status status)
 
 static bool is_running(const struct exchange *exchange)
 {
-    return !exchange->failure && !exchange->stopped;
+    return !exchange->failure && !alarm_is_raised(exchange->config.alarm);
 }
 
 /* ---- Links ---- */
@@ -210,7 +214,8 @@ static coord_status sleep_in_poll(struct exchange *exchange, size_t count, int64
     if (wants_report)
         exchange->config.report_soon(exchange->config.context);
     int ready = poll(exchange->polls, count, clock_left(wake));
-    coord_status status = ready < 0 && errno != EINTR ? fail(COORD_ERR_SYSTEM, "cannot wait for messages: %m") : COORD_OK;
+    coord_status status =
+        ready < 0 && errno != EINTR ? fail(COORD_ERR_SYSTEM, "cannot wait for messages: %m") : COORD_OK;
     eventfd_t rings;
     if (exchange->polls[1].revents)
         eventfd_read(exchange->bell, &rings);
@@ -293,7 +298,8 @@ static coord_status start_thread(struct exchange *exchange)
     exchange->connections = calloc(config->size, sizeof *exchange->connections);
     exchange->unlinked = calloc(config->size, sizeof *exchange->unlinked);
     if (exchange->connector)
-        exchange->polls = calloc(OWN_POLLS + config->size + connector_most_polls(exchange->connector), sizeof *exchange->polls);
+        exchange->polls =
+            calloc(OWN_POLLS + config->size + connector_most_polls(exchange->connector), sizeof *exchange->polls);
     if (!exchange->polls || !exchange->matching.partners || !exchange->connections || !exchange->unlinked)
         return fail_memory();
     exchange->bell = descriptor_open(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
@@ -363,7 +369,9 @@ coord_status exchange_start(struct exchange *exchange, struct message *message)
     if (exchange->stopped)
         status = alarm_interrupted();
     else if (exchange->matching.count >= LIMIT_MESSAGES)
-        status = fail(COORD_ERR_LIMIT, "this worker is at the limit of %d sends and receives at a time: wait for some first", LIMIT_MESSAGES);
+        status =
+            fail(COORD_ERR_LIMIT, "this worker is at the limit of %d sends and receives at a time: wait for some first",
+                 LIMIT_MESSAGES);
     else
         start(exchange, message);
     pthread_mutex_unlock(&exchange->lock);
@@ -437,7 +445,8 @@ void exchange_report(struct exchange *exchange, struct exchange_report *report, 
     heartbeat->unlinked = exchange->unlinked;
     pthread_mutex_lock(&exchange->lock);
     int64_t now = clock_ms();
-    for (const struct message *message = matching->messages; message && heartbeat->n_awaited < LIMIT_AWAITED; message = message->next) {
+    for (const struct message *message = matching->messages; message && heartbeat->n_awaited < LIMIT_AWAITED;
+         message = message->next) {
         if (is_reported(heartbeat, message_partner(message)))
             continue;
         size_t at = heartbeat->n_awaited++;

@@ -37,7 +37,10 @@ struct message {
     void *context;
 
     /* The exchange's own. */
-    enum { MESSAGE_UNMATCHED, MESSAGE_MOVING } state;
+    enum {
+        MESSAGE_UNMATCHED,
+        MESSAGE_MOVING
+    } state;
     uint64_t number; /* of the send, among its sender's */
     bool carried;    /* the data went with the offer */
     int64_t since;
@@ -55,7 +58,7 @@ struct exchange_config {
     /* These run in the exchange's thread, with no lock held. */
     void *context;
     coord_status (*end_generation)(void *context, coord_status status); /* gives its first cause */
-    void (*report_soon)(void *context);                       /* asks for a heartbeat */
+    void (*report_soon)(void *context);                                 /* asks for a heartbeat */
 };
 
 coord_status exchange_open(const struct exchange_config *config, struct exchange **exchange);

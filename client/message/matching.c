@@ -128,7 +128,8 @@ coord_status matching_note_leaver(struct matching *matching, int rank, uint64_t 
 
 static coord_status reply(struct matching *matching, int to, enum packet_kind kind, uint64_t number)
 {
-    return packet_queue(&matching->partners[to].outgoing, &(struct packet_header){.kind = kind, .number = number}, NULL);
+    return packet_queue(&matching->partners[to].outgoing, &(struct packet_header){.kind = kind, .number = number},
+                        NULL);
 }
 
 static bool matches(const struct message *message, const struct offer *offer)
@@ -212,7 +213,12 @@ static coord_status start_send(struct matching *matching, struct message *send)
     int to = message_partner(send);
     struct partner *partner = &matching->partners[to];
     send->number = ++matching->sends;
-    struct packet_header header = {.kind = PACKET_OFFER, .type = send->type, .tag = send->tag, .group = send->group.id, .number = send->number, .count = send->count};
+    struct packet_header header = {.kind = PACKET_OFFER,
+                                   .type = send->type,
+                                   .tag = send->tag,
+                                   .group = send->group.id,
+                                   .number = send->number,
+                                   .count = send->count};
     if (to == matching->rank) {
         struct offer *offer = offer_new(to, &header);
         return offer ? add_offer(matching, offer) : fail_memory();
@@ -276,7 +282,8 @@ coord_status matching_leave(struct matching *matching, const struct message_grou
         bool others_may_take_it = message->sends && message_partner(message) != matching->rank;
         if (is_within(message->group.id, group) && message->state == MESSAGE_UNMATCHED && !others_may_take_it)
             end(matching, message,
-                fail(COORD_ERR_LEFT, "rank %d left before its %s was answered", matching->rank, message_call(message, call)));
+                fail(COORD_ERR_LEFT, "rank %d left before its %s was answered", matching->rank,
+                     message_call(message, call)));
     }
     coord_status status = COORD_OK;
     const struct packet_header goodbye = {.kind = PACKET_GOODBYE, .group = group->id};
@@ -354,7 +361,10 @@ coord_status matching_take(struct matching *matching, int from, const struct pac
     switch (header->kind) {
     case PACKET_ASK:
         message->state = MESSAGE_MOVING;
-        return packet_queue(&partner->outgoing, &(struct packet_header){.kind = PACKET_DATA, .number = message->number, .bytes = bytes_of(message)}, message->buffer);
+        return packet_queue(
+            &partner->outgoing,
+            &(struct packet_header){.kind = PACKET_DATA, .number = message->number, .bytes = bytes_of(message)},
+            message->buffer);
     case PACKET_DATA:
         return finish_receive(matching, message);
     case PACKET_TAKEN:

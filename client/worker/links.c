@@ -35,9 +35,8 @@ static void add_peer(struct peer_list *list, const Wire__Peer *from, uint64_t ch
 {
     struct link_peer *peer = &list->peers[list->count];
     list->team[list->count++] = (struct team_link){peer, (int)from->index};
-    *peer = (struct link_peer){.rank = job_ranks ? job_ranks[from->rank] : (int)from->rank,
-                               .channel = channel,
-                               .local = from->local};
+    *peer = (struct link_peer){
+        .rank = job_ranks ? job_ranks[from->rank] : (int)from->rank, .channel = channel, .local = from->local};
     links_describe_peer(peer, from->host, from->pid, from->endpoint);
 }
 

@@ -42,7 +42,8 @@ static coord_status ask_for_members(struct worker *worker, Wire__Reply **reply)
     int64_t now = clock_ms(), deadline = now + MIN(worker->settings.timeout_ms, NO_DEADLINE - now);
     coord_status status = worker_call(worker, &request, WHILE_GENERATION_LASTS, deadline, reply);
     if (status == COORD_ERR_PROTOCOL)
-        return fail(COORD_ERR_REFUSED, "the daemon is too old for send, receive, all-to-all and coord_subgroup: upgrade it");
+        return fail(COORD_ERR_REFUSED,
+                    "the daemon is too old for send, receive, all-to-all and coord_subgroup: upgrade it");
     if (!status && !is_whole(*reply, worker->generation->placement->size))
         return fail(COORD_ERR_PROTOCOL, "the daemon sent a malformed list of members");
     return status;

@@ -147,7 +147,7 @@ static request_handler *const handlers[] = {
     [WIRE__REQUEST__BODY_CANCEL] = handle_cancel,       [WIRE__REQUEST__BODY_SUPERVISE] = handle_supervise,
     [WIRE__REQUEST__BODY_EXITED] = handle_exited,       [WIRE__REQUEST__BODY_INPUT] = handle_input,
     [WIRE__REQUEST__BODY_VW_ID] = handle_vw_id,         [WIRE__REQUEST__BODY_SHARED] = handle_shared,
-    [WIRE__REQUEST__BODY_DRAIN] = handle_drain, [WIRE__REQUEST__BODY_MEMBERS] = handle_members,
+    [WIRE__REQUEST__BODY_DRAIN] = handle_drain,         [WIRE__REQUEST__BODY_MEMBERS] = handle_members,
 };
 
 bool core_request(struct core *core, struct core_client *client, const Wire__Request *request, core_time now)

@@ -30,7 +30,8 @@ void handle_members(struct core *core, struct core_client *client, const Wire__R
     (void)core;
     const struct seat *seat = client->seat;
     if (!seat || !seat_is_live(seat) || seat->job->generation != request->members->generation) {
-        core_refuse(client, request, CODE_REFUSED, "only a worker of a job's present generation may ask for its members");
+        core_refuse(client, request, CODE_REFUSED,
+                    "only a worker of a job's present generation may ask for its members");
         return;
     }
     const struct job *job = seat->job;

@@ -143,11 +143,9 @@ static coord_status obey(const char *name)
     if (!strcmp(name, "join")) {
         status = tell_place(coord_join(NULL, &job));
     } else if (!strcmp(name, "recover")) {
-        void *state = NULL;
-        size_t size;
-        status = tell_place(coord_recover(job, &state, &size));
+        status = tell_place(coord_recover(job, &value, sizeof value));
     } else if (!strcmp(name, "commit")) {
-        status = coord_commit(job, &value, 0);
+        status = coord_commit(job, &value, sizeof value);
     } else if (!strcmp(name, "leave")) {
         status = coord_leave(job);
         job = group = NULL;

@@ -17,13 +17,23 @@ def team(daemon, size, layout="shm", *job_options, **variables):
     job = daemon.create(size, *job_options)
     workers = []
     for rank in range(size):
-        settings = {"address": daemon.address, "job": job, "size": size, "rank": rank, **place(layout, rank), **variables}
+        settings = {
+            "address": daemon.address,
+            "job": job,
+            "size": size,
+            "rank": rank,
+            **place(layout, rank),
+            **variables,
+        }
         env = {f"COORD_{name.upper()}": value for name, value in settings.items()}
         worker = daemon.sandbox.start(BUILD / "tests/messenger", env=env, kind=Puppet)
         worker.host = settings.get("host", worker.host)
         worker.send("join")
         workers.append(worker)
-    return [worker.joined() for worker in workers]
+    workers = [worker.joined() for worker in workers]
+    if job_options:
+        together(workers, "recover")  # sets commit 0
+    return workers
 
 
 def finish(daemon, workers):
@@ -176,7 +186,9 @@ def test_messages_move_while_both_compute_and_hold_up_no_collective(daemon, layo
     finish(daemon, workers)
 
 
-@pytest.mark.parametrize(("send", "sent"), [("4 0", "4 x int32"), ("99999 0", "99999 x int32"), (f"5 0 {FLOAT32}", "5 x float32")])
+@pytest.mark.parametrize(
+    ("send", "sent"), [("4 0", "4 x int32"), ("99999 0", "99999 x int32"), (f"5 0 {FLOAT32}", "5 x float32")]
+)
 def test_a_send_and_a_receive_that_differ_are_named(daemon, send, sent):
     a, b = team(daemon, 2)
     a.send(f"send 1 3 {send}")

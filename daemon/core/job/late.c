@@ -139,11 +139,13 @@ static struct lateness lateness_of(const struct seat *seat, struct waits *waits)
         struct group_wait *wait;
         HASH_FIND(hh, waits->groups, &own->group, sizeof own->group, wait);
         if (wait && own->operations < wait->progress->operations)
-            return (struct lateness){.awaited = wait->progress, .own = own, .waits_itself = seat_waits_for_others(seat)};
+            return (struct lateness){
+                .awaited = wait->progress, .own = own, .waits_itself = seat_waits_for_others(seat)};
     }
     const struct message_wait *wait = waits->messages ? &waits->messages[seat->record->rank] : NULL;
     if (wait && wait->report && seat_is_live(seat))
-        return (struct lateness){.message = wait->report, .waiter = wait->waiter, .waits_itself = seat_waits_for_others(seat)};
+        return (struct lateness){
+            .message = wait->report, .waiter = wait->waiter, .waits_itself = seat_waits_for_others(seat)};
     return (struct lateness){0};
 }
 

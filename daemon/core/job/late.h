@@ -26,7 +26,8 @@ static inline bool is_late(const struct lateness *lateness)
 struct lateness *late_find(const struct job *job, uint64_t threshold_ms);
 struct lateness *late_trace_timeouts(const struct job *job);
 
-/* Whether it was in a collective, send or receive at its last heartbeat, or waits for shared state. It is then not to blame if late. */
+/* Whether it was in a collective, send or receive at its last heartbeat, or waits for shared state. It is then not to
+ * blame if late. */
 bool seat_waits_for_others(const struct seat *seat);
 
 /* As in "waiting for rank 2: rank 2 (host b, pid 12) is 3.0 s late for ...". Returns `out`. */
