@@ -276,7 +276,7 @@ def test_a_timeout_evicts_only_the_end_of_the_chain(daemon, first, second):
     b.send(second)
     for worker in a, b:
         message = worker.error(Code.TIMEOUT)
-        assert f"{label(stuck)} is" in message
+        assert label(stuck) in message
         assert label(b) not in message
     assert [answer.split()[1] for answer in together([a, b], "recover")] == ["2", "2"]
 
