@@ -77,7 +77,7 @@ def test_an_exception_fails_the_pass(ranks, where):
 def test_a_job_shrinks_in_mid_pass(daemon, script, tmp_path):
     """The manual's program, with a death at the third sync."""
     death = "\n        if (group.size, group.rank, at.number) == (3, 1, 3): os._exit(9)"
-    program = "import os\n" + MANUAL[1].replace("global ours", "global ours" + death)
+    program = "import os\n" + MANUAL[2].replace("global ours", "global ours" + death)
     (tmp_path / "rows").write_text("\n".join(map(str, range(1000))))
     job = daemon.create(3, "--input", tmp_path / "rows", "--on-failure", "shrink")
     workers = [script(job, rank, program) for rank in range(3)]
@@ -87,7 +87,7 @@ def test_a_job_shrinks_in_mid_pass(daemon, script, tmp_path):
 
 def test_the_manuals_step_for_each_batch_outlives_a_worker(daemon, script, tmp_path):
     death = "if (group.size, group.rank, state[1], at.number) == (3, 1, 1, 14): os._exit(9)\n        "
-    program = "import os\n" + MANUAL[2].replace("gradient, rows =", death + "gradient, rows =")
+    program = "import os\n" + MANUAL[3].replace("gradient, rows =", death + "gradient, rows =")
     (tmp_path / "rows").write_text("".join(f"{row / 2000},{3 * row / 2000}\n" for row in range(2000)))
     job = daemon.create(3, "--input", tmp_path / "rows", "--shuffle", 1, "--on-failure", "shrink")
     workers = [script(job, rank, program) for rank in range(3)]
@@ -97,7 +97,7 @@ def test_the_manuals_step_for_each_batch_outlives_a_worker(daemon, script, tmp_p
 
 def test_the_manuals_other_programs(daemon, script, tmp_path):
     (tmp_path / "rows").write_text("5\n30\n7\n")
-    for program, expected in zip(MANUAL[::3], ["rank 0 of 2: 42", "30"], strict=True):
+    for program, expected in (MANUAL[0], "rank 0 of 2: 42"), (MANUAL[1], "1 2.0"), (MANUAL[4], "30"):
         job = daemon.create(2, "--input", tmp_path / "rows")
         assert [script(job, rank, program) for rank in range(2)][0].read_line() == expected
 
