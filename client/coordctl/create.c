@@ -1,7 +1,8 @@
 /* coordctl create, and the making of a job for other commands. */
+#include "client/coordctl/create.h"
+
 #include "client/coordctl/input.h"
 #include "client/coordctl/table.h"
-#include "client/input/listing.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
 #include "proto/url.h"
@@ -9,6 +10,25 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
+
+void ctl_refer_to(const Wire__Standing *standing, Wire__JobRef *job)
+{
+    *job = (Wire__JobRef)WIRE__JOB_REF__INIT;
+    job->id = standing->job;
+    job->created_ms = standing->created_ms;
+}
+
+coord_status ctl_send_listing(struct invocation *invocation, const struct listing *listing, Wire__JobRef *job)
+{
+    coord_status status = listing_send(listing, job->id, ctl_call_any, invocation);
+    if (status) {
+        Wire__Cancel cancel = WIRE__CANCEL__INIT;
+        cancel.job = job;
+        cancel.reason = (char *)coord_last_error();
+        session_post(invocation->session, &(Wire__Request)CTL_REQUEST(CANCEL, cancel, &cancel), false);
+    }
+    return status;
+}
 
 static coord_status send_job(struct invocation *invocation, bool launched, const struct listing *listing,
                              Wire__JobRef *job)
@@ -25,21 +45,12 @@ static coord_status send_job(struct invocation *invocation, bool launched, const
         ctl_call(invocation, &(Wire__Request)CTL_REQUEST(CREATE, create, &create), WIRE__REPLY__BODY_STANDING, &reply);
     if (status)
         return status;
-    *job = (Wire__JobRef)WIRE__JOB_REF__INIT;
-    job->id = reply->standing->job;
-    job->created_ms = reply->standing->created_ms;
+    ctl_refer_to(reply->standing, job);
     frame_free(reply);
-    if (listing && (status = listing_send(listing, job->id, ctl_call_any, invocation))) {
-        Wire__Cancel cancel = WIRE__CANCEL__INIT;
-        cancel.job = job;
-        cancel.reason = (char *)coord_last_error();
-        session_post(invocation->session, &(Wire__Request)CTL_REQUEST(CANCEL, cancel, &cancel), false);
-    }
-    return status;
+    return listing ? ctl_send_listing(invocation, listing, job) : COORD_OK;
 }
 
-/* Only a launcher knows the hosts, and so the plan, in advance. A plan that cannot be made fails the job later. */
-static void warn_of_plan(struct invocation *invocation, uint64_t job)
+void ctl_warn_of_plan(struct invocation *invocation, uint64_t job)
 {
     Wire__InputRequest ask = WIRE__INPUT_REQUEST__INIT;
     ask.job = job;
@@ -67,21 +78,25 @@ coord_status ctl_check_daemon_supports(struct invocation *invocation, const Wire
                 invocation->address);
 }
 
-coord_status ctl_create(struct invocation *invocation, bool launched, Wire__JobRef *job)
+coord_status ctl_list_input(struct invocation *invocation, struct listing **listing)
 {
-    struct listing *listing = NULL;
     coord_status status = COORD_OK;
     const Wire__InputSpec *input = invocation->spec->input;
     if (input_is_listed_by_worker(input))
         status = listing_check_spec(input);
     else if (input)
-        status = listing_make(input, NULL, ctl_scan_progress(), NULL, &listing);
-    if (!status)
-        status = ctl_check_daemon_supports(invocation, input);
+        status = listing_make(input, NULL, ctl_scan_progress(), NULL, listing);
+    return status ? status : ctl_check_daemon_supports(invocation, input);
+}
+
+coord_status ctl_create(struct invocation *invocation, bool launched, Wire__JobRef *job)
+{
+    struct listing *listing = NULL;
+    coord_status status = ctl_list_input(invocation, &listing);
     if (!status)
         status = send_job(invocation, launched, listing, job);
-    if (!status && listing && launched)
-        warn_of_plan(invocation, job->id);
+    if (!status && listing && launched) /* only a launcher knows the hosts, and so the plan, in advance */
+        ctl_warn_of_plan(invocation, job->id);
     listing_free(listing);
     return status;
 }

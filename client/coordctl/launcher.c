@@ -1,12 +1,16 @@
 /* The launcher reports each exit to the daemon, which decides on restarts and on the job's outcome. If the daemon comes
  * back without its state, the launcher goes on alone: the job succeeds if no process fails or gives up from then on.
  *
+ * A launcher that runs only a part of the job starts its processes when the daemon has heard from all the hosts.
+ *
  * Once the job is over, the processes that remain get a moment to end by themselves, then a signal, then SIGKILL. */
 #include "client/coordctl/launcher.h"
 
 #include "client/base/clock.h"
 #include "client/coordctl/cores.h"
+#include "client/coordctl/create.h"
 #include "client/coordctl/inbox.h"
+#include "client/coordctl/part.h"
 #include "client/coordctl/process.h"
 #include "client/coordctl/ranks.h"
 #include "proto/base/text.h"
@@ -39,7 +43,7 @@ enum phase {
 };
 
 struct outcome {
-    coord_status status;
+    coord_status status; /* COORD_ERR_LOST: this launcher is out of a job that may yet succeed */
     char cause[LIMIT_MESSAGE];
     int lost_rank;    /* the rank whose death was the cause, or -1 */
     bool found_alone; /* in PHASE_ALONE */
@@ -51,11 +55,14 @@ struct launcher {
     uint32_t restarts;
     Wire__Request *leave; /* a worker's, which the daemon has yet to acknowledge */
     int notes_fd;         /* our own lines, relayed to standard error */
+    int port_fd;          /* keeps MASTER_PORT free until the workers start */
     int stop_signals_fd, child_signals_fd;
     int64_t deadline; /* of the next step in stopping the processes or, with none left, for the outcome */
 
     /* The session's thread uses these too. */
     _Atomic enum phase phase;
+    bool is_part;           /* other launchers run the rest of the job */
+    struct offer offer;     /* of a part; constant after PHASE_STARTING */
     Wire__JobRef job;       /* constant after PHASE_STARTING */
     struct outcome outcome; /* constant in PHASE_OVER */
     struct inbox inbox;
@@ -72,14 +79,19 @@ static bool daemon_has_job(const struct launcher *launcher)
 static void send_supervise(void *context, struct session *session)
 {
     struct launcher *launcher = context;
-    if (daemon_has_job(launcher))
+    if (!daemon_has_job(launcher))
+        return;
+    if (launcher->is_part)
+        part_keep(session, &launcher->offer, &launcher->job);
+    else
         session_post(session, &(Wire__Request)CTL_REQUEST(SUPERVISE, supervise, &launcher->job), true);
 }
 
 static void on_news(void *context, struct session *session, const Wire__Reply *reply)
 {
-    (void)session;
     struct launcher *launcher = context;
+    if (reply->body_case == WIRE__REPLY__BODY_STANDING && reply->standing->probe)
+        session_beat(session);
     inbox_add_news(&launcher->inbox, reply);
 }
 
@@ -116,12 +128,53 @@ static void go_on_alone(struct launcher *launcher)
     if (launcher->phase != PHASE_SUPERVISED)
         return;
     launcher->phase = PHASE_ALONE;
+    if (!launcher->ranks.all) {
+        end_job(launcher, COORD_ERR_DAEMON, "the daemon lost its state before all hosts had come", -1);
+        return;
+    }
     dprintf(launcher->notes_fd,
             "the daemon has lost its state; job %" PRIu64 " goes on without it, and cannot recover from a failure\n",
             launcher->job.id);
 }
 
+/* Alone, the launcher of a part knows only how its own processes ended. */
+static void end_job_alone(struct launcher *launcher)
+{
+    if (launcher->is_part)
+        end_job(launcher, COORD_ERR_LOST,
+                "this host's workers succeeded, but the daemon has lost the job, so how the others ended is not known",
+                -1);
+    else
+        end_job(launcher, COORD_OK, "", -1);
+}
+
+static coord_status start_processes(struct launcher *launcher, const uint32_t *ended, size_t ended_count)
+{
+    close(launcher->port_fd);
+    launcher->port_fd = -1;
+    return ranks_start_all(&launcher->ranks, ended, ended_count);
+}
+
 /* ---- What the daemon says ---- */
+
+/* The first starts the processes. A later one may name another master, for those that are started again. */
+static void apply_assignment(struct launcher *launcher, const Wire__Assignment *assignment)
+{
+    struct part *part = &launcher->ranks.surroundings.part;
+    snprintf(part->master_address, sizeof part->master_address, "%s", assignment->master_address);
+    part->master_port = assignment->master_port;
+    if (launcher->ranks.all)
+        return;
+    part->first_rank = assignment->part->first_rank;
+    part->takeovers = assignment->part->takeovers;
+    part->index = assignment->index;
+    part->parts = assignment->parts;
+    launcher->restarts = assignment->part->restarts;
+    if (launcher->invocation->spec->input && !part->index)
+        ctl_warn_of_plan(launcher->invocation, launcher->job.id);
+    if (start_processes(launcher, assignment->ended, assignment->n_ended))
+        end_job(launcher, COORD_ERR_SYSTEM, coord_last_error(), -1);
+}
 
 static void kill_evicted(const struct launcher *launcher, struct rank *rank)
 {
@@ -137,10 +190,18 @@ static void apply_standing(struct launcher *launcher, const Wire__Standing *stan
 {
     if (*standing->notice && launcher->phase != PHASE_OVER)
         dprintf(launcher->notes_fd, "%s\n", standing->notice);
-    if (standing->over && standing->cause)
+    if (standing->given_up)
+        end_job(launcher, COORD_ERR_LOST, "the daemon lost touch with this coordctl run, and has given its workers up",
+                -1);
+    else if (standing->over && standing->cause)
         fail_job(launcher, standing->cause);
     else if (standing->over)
         end_job(launcher, COORD_OK, "", -1);
+    if (launcher->is_part && launcher->phase == PHASE_SUPERVISED) {
+        launcher->deadline = NO_DEADLINE; /* we wait for other hosts for as long as the daemon answers */
+        if (standing->assignment && standing->assignment->part)
+            apply_assignment(launcher, standing->assignment);
+    }
     for (size_t i = 0; i < standing->n_evicted; i++) {
         struct rank *rank = ranks_find(&launcher->ranks, standing->evicted[i]);
         if (rank)
@@ -281,7 +342,10 @@ static void on_stop_signal(struct launcher *launcher, int number)
         if (!launcher->ranks.stopping)
             stop_processes(launcher, SIGTERM);
     } else if (number == SIGNAL_ORPHANED) {
-        cancel_job(launcher, "coordctl run was killed");
+        if (launcher->is_part) /* the job's policy says whether it goes on without us */
+            end_job(launcher, COORD_ERR_LOST, "this host's coordctl run was killed", -1);
+        else
+            cancel_job(launcher, "coordctl run was killed");
         stop_processes(launcher, SIGKILL);
     } else {
         char reason[FAILURE_TEXT];
@@ -302,7 +366,8 @@ static void check_deadline(struct launcher *launcher)
     } else if (launcher->deadline == NO_DEADLINE) {
         launcher->deadline = clock_ms() + CTL_DAEMON_AWAY_MS;
     } else if (!clock_left(launcher->deadline)) {
-        error_set("its processes have ended, but the daemon at %s does not say how it went",
+        error_set(launcher->ranks.all ? "its processes have ended, but the daemon at %s does not say how it went"
+                                      : "the daemon at %s stopped answering before all hosts had come",
                   launcher->invocation->address);
         end_job(launcher, COORD_ERR_DAEMON, coord_last_error(), -1);
     }
@@ -325,7 +390,7 @@ static void supervise(struct launcher *launcher)
         read_news(launcher);
         busy = report_next(launcher);
         if (launcher->phase == PHASE_ALONE && !busy && !ranks->running)
-            end_job(launcher, COORD_OK, "", -1);
+            end_job_alone(launcher);
         check_deadline(launcher);
     }
 }
@@ -355,23 +420,30 @@ static coord_status start_job(struct launcher *launcher, const sigset_t *stop_si
     struct session_hooks hooks = {.context = launcher,
                                   .connected = send_supervise,
                                   .received = on_news,
+                                  .beat = launcher->is_part ? send_supervise : NULL,
                                   .readable = on_leave,
                                   .watch_fd = launcher->inbox.socket_fd};
-    if (status || (status = ctl_connect(launcher->invocation, &hooks)) ||
-        (status = ctl_create(launcher->invocation, true, &launcher->job)) ||
-        (status = open_descriptors(launcher, stop_signals)))
+    struct invocation *invocation = launcher->invocation;
+    struct surroundings *surroundings = &launcher->ranks.surroundings;
+    struct part *part = &surroundings->part;
+    if (status || (status = ctl_connect(invocation, &hooks)) ||
+        (status = variables_reserve_port(&part->master_port, &launcher->port_fd)))
+        return status;
+    status = launcher->is_part ? part_take(invocation, part->count, part->master_port, &launcher->offer, &launcher->job)
+                               : ctl_create(invocation, true, &launcher->job);
+    if (status || (status = open_descriptors(launcher, stop_signals)))
         return status;
     launcher->phase = PHASE_SUPERVISED;
-    send_supervise(launcher, launcher->invocation->session);
-    const Wire__JobSpec *spec = launcher->invocation->spec;
-    struct part part = {.count = spec->size, .parts = 1, .master_address = "127.0.0.1"};
-    int port_fd;
-    if ((status = variables_reserve_port(&part.master_port, &port_fd)))
-        return status;
-    close(port_fd);
-    launcher->ranks.surroundings =
-        (struct surroundings){launcher->job.id, spec, launcher->inbox.socket_name, part, cores_usable()};
-    return ranks_start_all(&launcher->ranks);
+    send_supervise(launcher, invocation->session);
+    surroundings->job = launcher->job.id;
+    surroundings->launcher_name = launcher->inbox.socket_name;
+    if (!launcher->is_part)
+        return start_processes(launcher, NULL, 0);
+    dprintf(launcher->notes_fd,
+            "this host runs %" PRIu32 " of the %" PRIu32 " workers of job %" PRIu64
+            "; they start once all hosts have come\n",
+            part->count, invocation->spec->size, launcher->job.id);
+    return COORD_OK;
 }
 
 /* The daemon often fails the job on a closed connection, before we have seen how the process ended. This adds that to
@@ -392,7 +464,7 @@ static coord_status outcome_as_error(const struct launcher *launcher)
     const struct outcome *outcome = &launcher->outcome;
     if (!outcome->status)
         return COORD_OK;
-    if (outcome->status == COORD_ERR_CANCELLED)
+    if (outcome->status == COORD_ERR_CANCELLED || outcome->status == COORD_ERR_LOST)
         return fail(outcome->status, "%s", outcome->cause);
     error_set("job %" PRIu64 " failed: %s", launcher->job.id, outcome->cause);
     bool renumbers_ranks = launcher->invocation->spec->on_failure == WIRE__POLICY__POLICY_SHRINK;
@@ -403,10 +475,18 @@ static coord_status outcome_as_error(const struct launcher *launcher)
     return outcome->status;
 }
 
-coord_status launcher_run(struct invocation *invocation)
+coord_status launcher_run(struct invocation *invocation, uint32_t count)
 {
-    struct launcher launcher = {
-        .invocation = invocation, .ranks = {.command = invocation->operands}, .notes_fd = -1, .deadline = NO_DEADLINE};
+    struct surroundings surroundings = {.command = invocation->operands,
+                                        .spec = invocation->spec,
+                                        .part = {.count = count, .parts = 1, .master_address = "127.0.0.1"},
+                                        .cores = cores_usable()};
+    struct launcher launcher = {.invocation = invocation,
+                                .ranks = {.surroundings = surroundings},
+                                .is_part = count < invocation->spec->size,
+                                .port_fd = -1,
+                                .notes_fd = -1,
+                                .deadline = NO_DEADLINE};
     sigset_t stop_signals;
     process_stop_signals(&stop_signals);
     sigaddset(&stop_signals, SIGPIPE);
@@ -423,6 +503,8 @@ coord_status launcher_run(struct invocation *invocation)
     free(launcher.ranks.all);
     if (launcher.notes_fd >= 0)
         close(launcher.notes_fd);
+    if (launcher.port_fd >= 0)
+        close(launcher.port_fd);
 
     /* All that is left is output, which may have no reader: from here on a signal simply ends us. */
     sigdelset(&stop_signals, SIGPIPE);

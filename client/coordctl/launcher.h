@@ -8,8 +8,8 @@ enum {
     EXIT_SIGNALLED = 128 /* plus the signal's number, as shells have it */
 };
 
-/* Creates the job of invocation->spec and runs the operands once for each rank, in the child of process_guard. Returns
+/* Runs the operands for `count` ranks of the job of invocation->spec, in the child of process_guard. Returns
  * once no process is left and all output is written; the error is the job's first cause. */
-coord_status launcher_run(struct invocation *invocation);
+coord_status launcher_run(struct invocation *invocation, uint32_t count);
 
 #endif

@@ -22,7 +22,7 @@ static coord_status spawn(const struct ranks *ranks, struct rank *rank)
     for (int target = STDOUT_FILENO; target <= STDERR_FILENO && !status; target++)
         status = relay_add(ranks->relay, label, target, &fds[target]);
     if (!status)
-        status = process_start(ranks->command, variables.list, fds, &rank->pid);
+        status = process_start(ranks->surroundings.command, variables.list, fds, &rank->pid);
     for (int target = STDOUT_FILENO; target <= STDERR_FILENO; target++)
         if (fds[target] >= 0)
             close(fds[target]);
@@ -40,15 +40,19 @@ void ranks_start(struct ranks *ranks, struct rank *rank)
     }
 }
 
-coord_status ranks_start_all(struct ranks *ranks)
+coord_status ranks_start_all(struct ranks *ranks, const uint32_t *ended, size_t ended_count)
 {
     const struct part *part = &ranks->surroundings.part;
     if (!(ranks->all = calloc(part->count, sizeof *ranks->all)))
         return fail_memory();
     ranks->count = part->count;
-    for (uint32_t i = 0; i < ranks->count; i++) {
-        ranks->all[i].number = part->first_rank + i;
-        ranks_start(ranks, &ranks->all[i]);
+    for (uint32_t i = 0, passed = 0; i < ranks->count; i++) {
+        struct rank *rank = &ranks->all[i];
+        *rank = (struct rank){.number = part->first_rank + i, .starts = part->takeovers};
+        if (passed < ended_count && ended[passed] == rank->number)
+            passed++;
+        else
+            ranks_start(ranks, rank);
     }
     return COORD_OK;
 }

@@ -29,7 +29,6 @@ struct rank {
 
 /* The caller fills in the first part, and zeroes the rest. */
 struct ranks {
-    char *const *command;
     struct surroundings surroundings;
     struct relay *relay;
 
@@ -40,8 +39,8 @@ struct ranks {
     bool stopping; /* ranks_stop has been called, so exits are no longer listed */
 };
 
-/* Allocates `all`, which the caller frees, and starts every rank. */
-coord_status ranks_start_all(struct ranks *ranks);
+/* Allocates `all`, which the caller frees, and starts every rank but those in `ended`, which ascend. */
+coord_status ranks_start_all(struct ranks *ranks, const uint32_t *ended, size_t ended_count);
 
 /* NULL unless that rank has been started here. */
 struct rank *ranks_find(const struct ranks *ranks, uint32_t number);

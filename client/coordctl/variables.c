@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -50,6 +51,13 @@ static void add_torchrun(struct variables *variables, const struct surroundings 
     add_text(variables, "TORCHELASTIC_RUN_ID", "");
 }
 
+/* torchrun chooses a number of threads for the processes that it starts, but only if none is set. */
+static bool is_torchrun(char *const *command)
+{
+    bool runs_module = command[1] && command[2] && !strcmp(command[1], "-m");
+    return !strcmp(basename(command[0]), "torchrun") || (runs_module && !strcmp(command[2], "torch.distributed.run"));
+}
+
 void variables_make(struct variables *variables, const struct surroundings *surroundings, uint32_t rank,
                     uint32_t restarts)
 {
@@ -59,7 +67,7 @@ void variables_make(struct variables *variables, const struct surroundings *surr
     add_number(variables, "COORD_SIZE", surroundings->spec->size);
     add_text(variables, "COORD_LAUNCHER", surroundings->launcher_name);
     add_torchrun(variables, surroundings, rank, restarts);
-    if (!ctl_variable("OMP_NUM_THREADS"))
+    if (!ctl_variable("OMP_NUM_THREADS") && !is_torchrun(surroundings->command))
         add_number(variables, "OMP_NUM_THREADS", MAX(surroundings->cores / surroundings->part.count, 1));
 }
 

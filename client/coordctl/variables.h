@@ -14,6 +14,7 @@ struct part {
     uint32_t index, parts;             /* its place among the job's launchers, and their number */
     char master_address[ADDRESS_TEXT]; /* where rank 0 may listen, as PyTorch's does */
     uint32_t master_port;
+    uint32_t takeovers; /* how many launchers have run it before */
 };
 
 enum {
@@ -29,6 +30,7 @@ struct variables {
 
 /* What is the same for all of a launcher's workers. */
 struct surroundings {
+    char *const *command;
     uint64_t job;
     const Wire__JobSpec *spec;
     const char *launcher_name;

@@ -3,12 +3,11 @@
 #include "client/base/descriptor.h"
 #include "client/base/error.h"
 #include "client/collective/tuning.h"
+#include "client/worker/advertise.h"
 #include "client/worker/state.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -100,40 +99,6 @@ static coord_status make_identity(struct worker *worker)
     return COORD_OK;
 }
 
-/* Leaves `address` as it is if this network namespace has only loopback. */
-static void find_outer_address(struct address *address)
-{
-    struct ifaddrs *all;
-    if (getifaddrs(&all))
-        return;
-    for (const struct ifaddrs *each = all; each && address->storage.ss_family == AF_UNIX; each = each->ifa_next) {
-        const struct sockaddr *found = each->ifa_addr;
-        if (!found || (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
-            continue;
-        bool six = found->sa_family == AF_INET6 && !((const struct sockaddr_in6 *)found)->sin6_scope_id;
-        if (six || found->sa_family == AF_INET) {
-            address->length = six ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in);
-            memcpy(&address->storage, found, address->length);
-        }
-    }
-    freeifaddrs(all);
-}
-
-/* The address with which we reach the daemon is one that works, whatever the host's name resolves to. A worker that
- * came by the Unix socket takes loopback, unless it is in a container with a loopback of its own. */
-static void choose_address(struct worker *worker)
-{
-    struct address ours;
-    char text[ADDRESS_TEXT], daemons[ADDRESS_TEXT];
-    session_origin(worker->session, &ours, daemons);
-    if (ours.storage.ss_family == AF_UNIX && *daemons && strcmp(daemons, address_network(text)) != 0)
-        find_outer_address(&ours);
-    const char *address = *worker->settings.advertise         ? worker->settings.advertise
-                          : ours.storage.ss_family == AF_UNIX ? "127.0.0.1"
-                                                              : address_format(&ours, false, text);
-    snprintf(worker->address, sizeof worker->address, "%.*s", LINK_ADDRESS - 1, address);
-}
-
 static coord_status join(struct worker *worker, const coord_options *options, struct group_links *links,
                          struct worker_place *place)
 {
@@ -156,7 +121,7 @@ static coord_status join(struct worker *worker, const coord_options *options, st
     worker_lock(worker);
     worker->session = session;
     worker_unlock(worker);
-    choose_address(worker);
+    advertise_choose(settings, session, worker->address);
     status = generation_enter(worker, links, deadline, place);
     if (status == COORD_END)
         return fail(COORD_ERR_REFUSED, "the job has finished its work and needs no more workers");

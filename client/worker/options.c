@@ -208,7 +208,7 @@ static coord_status read_ports(const char *ports, struct settings *settings)
     return COORD_OK;
 }
 
-static coord_status read_network(const coord_options *options, struct settings *settings)
+coord_status settings_network(const coord_options *options, struct settings *settings)
 {
     const char *transport = choose(options->transport, "COORD_TRANSPORT", "auto");
     settings->tcp_only = !strcmp(transport, "tcp");
@@ -263,7 +263,7 @@ coord_status settings_read(const coord_options *options, struct settings *settin
         (status = read_place(launcher, settings)) ||
         (status = settings_join_timeout(options->join_timeout, &settings->join_timeout_ms)) ||
         (status = read_seconds(options->timeout, "COORD_TIMEOUT", &settings->timeout_ms)) ||
-        (status = read_network(options, settings)) || (status = read_source(options, settings)))
+        (status = settings_network(options, settings)) || (status = read_source(options, settings)))
         return status;
     if (settings->size && settings->rank >= settings->size)
         return fail(COORD_ERR_ARGUMENT, "there is no rank %d in a job of size %d: ranks start at 0", settings->rank,

@@ -26,6 +26,9 @@ struct settings {
 
 coord_status settings_read(const coord_options *options, struct settings *settings);
 
+/* Only the transport, host, advertised address and ports. `settings` starts as zeros. */
+coord_status settings_network(const coord_options *options, struct settings *settings);
+
 /* That one setting. `option` is in seconds, or 0 if unset. */
 coord_status settings_join_timeout(double option, int64_t *ms);
 

@@ -5,6 +5,7 @@
 #include "daemon/core/drain.h"
 #include "daemon/core/job/facts.h"
 #include "daemon/core/join.h"
+#include "daemon/core/launch.h"
 #include "daemon/core/launcher.h"
 #include "daemon/core/load.h"
 #include "daemon/core/members.h"
@@ -74,6 +75,8 @@ static void excuse_silence(struct core *core, core_time stalled)
         job->contact_was_broken |= stalled >= core->settings.unresponsive_ms;
         for (struct seat *seat = job->seats; seat; seat = seat->hh.next)
             seat->heard += stalled;
+        for (struct part *part = job->parts; part; part = part->next)
+            part->heard += stalled;
     }
 }
 
@@ -148,6 +151,7 @@ static request_handler *const handlers[] = {
     [WIRE__REQUEST__BODY_EXITED] = handle_exited,       [WIRE__REQUEST__BODY_INPUT] = handle_input,
     [WIRE__REQUEST__BODY_VW_ID] = handle_vw_id,         [WIRE__REQUEST__BODY_SHARED] = handle_shared,
     [WIRE__REQUEST__BODY_DRAIN] = handle_drain,         [WIRE__REQUEST__BODY_MEMBERS] = handle_members,
+    [WIRE__REQUEST__BODY_LAUNCH] = handle_launch,
 };
 
 bool core_request(struct core *core, struct core_client *client, const Wire__Request *request, core_time now)
@@ -158,6 +162,8 @@ bool core_request(struct core *core, struct core_client *client, const Wire__Req
         return greet(core, client, request);
     if (client->seat)
         client->seat->heard = now;
+    if (client->watches[WATCH_LAUNCHER].part)
+        client->watches[WATCH_LAUNCHER].part->heard = now;
     size_t kind = request->body_case;
     if (kind < sizeof handlers / sizeof *handlers && handlers[kind])
         handlers[kind](core, client, request);

@@ -4,6 +4,8 @@
 #include "daemon/core/drain.h"
 #include "daemon/core/job/admission.h"
 #include "daemon/core/job/facts.h"
+#include "daemon/core/job/part.h"
+#include "daemon/core/job/policy.h"
 #include "daemon/core/job/retirement.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
@@ -18,9 +20,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <syslog.h>
-
-/* Far beyond any real wait, and far from overflowing a deadline. */
-#define LONGEST_WAIT_MS (UINT64_C(1) << 50)
 
 static bool is_well_formed(const struct core_client *client, const Wire__Join *join)
 {
@@ -174,12 +173,23 @@ static void refuse(struct core_client *client, const Wire__Request *request, str
     frame_free(told);
 }
 
+/* Whether it is a process of a launcher that has taken a lost one's place in a job that shrinks. */
+static bool has_come_back(const struct job *job, const Wire__Join *join)
+{
+    if (!policy_shrinks(job) || join->rank < 0 || !join->identity->tells_launcher)
+        return false;
+    const Wire__Part *part = part_of_rank(job, (uint32_t)join->rank);
+    return part && part->takeovers;
+}
+
 static struct seat *admit(struct job *job, const Wire__Join *join)
 {
     Wire__StoredWorker record = WIRE__STORED_WORKER__INIT;
     record.identity = join->identity;
     record.asked = admission_wanted_rank(job, join);
     record.rank = -1;
+    if (has_come_back(job, join))
+        record.started_as = (uint32_t)join->rank + 1;
     struct seat *rival = record.asked >= 0 && job->claims ? job->claims[record.asked] : NULL;
     if (rival)
         seat_note_fault(

@@ -159,7 +159,7 @@ static void forget_gone_seat(struct seat *seat)
 {
     struct job *job = seat->job;
     if (seat_is_launched(seat) && !seat->record->exited && !policy_replaces(job))
-        job->record->exits.data[seat->record->asked] = seat->state == SEAT_LOST ? PROCESS_EVICTED : PROCESS_RETIRED;
+        job->record->exits.data[seat_process(seat)] = seat->state == SEAT_LOST ? PROCESS_EVICTED : PROCESS_RETIRED;
     core_erase(job->core, job->id, RECORD_WORKER, seat->key);
     seat_remove(seat);
 }

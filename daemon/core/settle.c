@@ -1,13 +1,17 @@
 #include "daemon/core/settle.h"
 
 #include "daemon/core/job/decide.h"
+#include "daemon/core/job/exits.h"
 #include "daemon/core/job/late.h"
 #include "daemon/core/job/output.h"
+#include "daemon/core/job/part.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/shared/shared.h"
 #include "daemon/core/standing.h"
+#include "daemon/core/watch.h"
+#include "proto/frame.h"
 
 #include <stdlib.h>
 #include <syslog.h>
@@ -83,6 +87,22 @@ static bool carry_out_dismissals(struct job *job, const struct decision *decisio
     return any_was_placed && may_be_running;
 }
 
+static void lose_part(struct job *job, struct part *part)
+{
+    Wire__Cause *cause = part_explain_loss(job, part);
+    if (!part->record->lost)
+        core_log(job->core, LOG_WARNING, job, -1, "%s", cause->message);
+    if (part->client) {
+        standing_tell_given_up(part->client, 0, job);
+        watch_stop(part->client, WATCH_LAUNCHER);
+    }
+    if (job->record->parts_started)
+        note_loss_of_part(job, part, cause);
+    else
+        part_remove(job, part);
+    frame_free(cause);
+}
+
 static void carry_out_action(struct job *job, const struct decision *decision)
 {
     switch (decision->action) {
@@ -104,6 +124,13 @@ static void carry_out_action(struct job *job, const struct decision *decision)
         break;
     case ACTION_FINISH:
         job_finish(job);
+        break;
+    case ACTION_START_PARTS:
+        parts_assign_ranks(job);
+        standing_tell_launchers(job);
+        break;
+    case ACTION_LOSE_PART:
+        lose_part(job, decision->part);
         break;
     case ACTION_END_JOB:
         job_end(job, decision->outcome, decision->cause);

@@ -82,6 +82,22 @@ static bool must_be_killed(const struct seat *seat)
     return seat->state == SEAT_LOST && seat->loss != LOSS_GAVE_UP && seat_is_launched(seat) && !seat->record->exited;
 }
 
+/* The caller frees `ended`. */
+static void describe_assignment(const struct job *job, Wire__Part *part, Wire__Assignment *assignment)
+{
+    Wire__Part *const *parts = job->record->parts;
+    assignment->part = part;
+    while (parts[assignment->index] != part)
+        assignment->index++;
+    assignment->parts = (uint32_t)job->record->n_parts;
+    assignment->master_address = parts[0]->address;
+    assignment->master_port = parts[0]->port;
+    assignment->ended = must(calloc(part->count, sizeof *assignment->ended));
+    for (uint32_t rank = part->first_rank; rank < part->first_rank + part->count; rank++)
+        if (process_has_ended(job, rank))
+            assignment->ended[assignment->n_ended++] = rank;
+}
+
 void standing_tell_launcher(struct core_client *client, uint64_t id, const struct job *job)
 {
     const ProtobufCBinaryData *exits = &job->record->exits;
@@ -89,11 +105,21 @@ void standing_tell_launcher(struct core_client *client, uint64_t id, const struc
     standing.evicted = must(calloc(job->size + exits->len, sizeof *standing.evicted));
     for (uint32_t rank = 0; job_is_open(job) && job->ranks && rank < job->size; rank++)
         if (must_be_killed(job->ranks[rank]))
-            standing.evicted[standing.n_evicted++] = job->ranks[rank]->record->asked;
+            standing.evicted[standing.n_evicted++] = seat_process(job->ranks[rank]);
     for (uint32_t rank = 0; job_is_open(job) && rank < exits->len; rank++)
         if (exits->data[rank] == PROCESS_EVICTED)
             standing.evicted[standing.n_evicted++] = rank;
+    const struct watch *watch = &client->watches[WATCH_LAUNCHER];
+    Wire__Assignment assignment = WIRE__ASSIGNMENT__INIT;
+    if (watch->job == job && watch->part) {
+        standing.probe = !job->record->parts_started;
+        if (job->record->parts_started) {
+            describe_assignment(job, watch->part->record, &assignment);
+            standing.assignment = &assignment;
+        }
+    }
     standing_tell_owner(client, id, job, &standing);
+    free(assignment.ended);
     free(standing.evicted);
 }
 
@@ -102,4 +128,19 @@ void standing_tell_launchers(const struct job *job)
     const struct watch *watch;
     DL_FOREACH (job->watches[WATCH_LAUNCHER], watch)
         standing_tell_launcher(watch->client, 0, job);
+}
+
+void standing_probe_launchers(const struct job *job)
+{
+    Wire__Standing standing = WIRE__STANDING__INIT;
+    standing.probe = true;
+    for (const struct part *part = job->parts; part; part = part->next)
+        standing_tell_owner(part->client, 0, job, &standing);
+}
+
+void standing_tell_given_up(struct core_client *client, uint64_t id, const struct job *job)
+{
+    Wire__Standing standing = WIRE__STANDING__INIT;
+    standing.over = standing.given_up = true;
+    send_standing(client, id, job, &standing);
 }

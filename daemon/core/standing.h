@@ -18,4 +18,10 @@ void standing_tell_owner(struct core_client *client, uint64_t id, const struct j
 void standing_tell_launcher(struct core_client *client, uint64_t id, const struct job *job);
 void standing_tell_launchers(const struct job *job);
 
+/* Asks the launchers of a job's parts to show that they are there. */
+void standing_probe_launchers(const struct job *job);
+
+/* Tells the launcher of a part that the job, which is still open, has gone on without it. */
+void standing_tell_given_up(struct core_client *client, uint64_t id, const struct job *job);
+
 #endif

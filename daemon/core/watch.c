@@ -13,6 +13,11 @@ void watch_stop(struct core_client *client, enum watch_kind kind)
         return;
     if (kind == WATCH_LAUNCHER)
         watch->job->heard = watch->job->core->now;
+    if (watch->part) {
+        watch->part->client = NULL;
+        watch->part->heard = watch->job->core->now;
+        watch->part = NULL;
+    }
     DL_DELETE(watch->job->watches[kind], watch);
     watch->job = NULL;
 }

@@ -29,7 +29,14 @@ coordctl - start, show and end the jobs of a coordinatord
 
 *COORD_JOIN_TIMEOUT*
 	How many seconds a worker's *cat* or *vw-args* waits for a daemon that is
-	away. The default is 600.
+	away, and a *run* on several hosts for the others. The default is 600.
+
+*COORD_HOST*, *COORD_ADVERTISE*
+	This host's name, and the address at which other hosts reach it, for a *run*
+	on several hosts.
+
+*OMP_NUM_THREADS*
+	Unless it is set, *run* gives each worker its share of the usable cores.
 
 # EXIT STATUS
 

@@ -11,3 +11,10 @@ def test_an_old_daemon_gets_no_job_that_it_would_read_in_order(sandbox, oldest, 
         result = NEW.ctl(daemon, command, "-n", 2, "--input", data, *option.split(), *words, status=1)
         assert f"the daemon is too old for {option.split()[0]}" in result.stderr
     assert daemon.status()["jobs"] == []
+
+
+def test_an_old_daemon_gets_no_part_of_a_job(sandbox, oldest):
+    daemon = oldest.daemon(sandbox)
+    result = NEW.ctl(daemon, "run", "--name", "train", "--size", 4, "-n", 2, "true", status=1)
+    assert "the daemon is too old for a run on several hosts" in result.stderr
+    assert daemon.status()["jobs"] == []

@@ -72,3 +72,9 @@ def test_affinity_and_quota_limit_the_threads(daemon):
 
 def test_the_users_number_of_threads_stays(daemon):
     assert threads(daemon, 2, value="5,2") == {"5,2"}
+
+
+def test_a_nested_torchrun_is_left_to_choose_the_threads(daemon, tmp_path):
+    (tmp_path / "torchrun").symlink_to(sys.executable)
+    (found,) = environments(daemon.ctl("run", "-n", 1, tmp_path / "torchrun", *DUMP[1:], env={"OMP_NUM_THREADS": None}))
+    assert "OMP_NUM_THREADS" not in found

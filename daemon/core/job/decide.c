@@ -5,6 +5,7 @@
 #include "daemon/core/job/late.h"
 #include "daemon/core/job/liveness.h"
 #include "daemon/core/job/output.h"
+#include "daemon/core/job/part.h"
 #include "daemon/core/job/partition.h"
 #include "daemon/core/job/policy.h"
 #include "daemon/core/job/retirement.h"
@@ -207,6 +208,11 @@ static void check_seats(const struct situation *situation, struct decision *deci
 static void check_owner(const struct situation *situation, struct decision *decision)
 {
     liveness_check_owner(situation->job, situation->dead_ms, situation->now, decision);
+}
+
+static void check_parts(const struct situation *situation, struct decision *decision)
+{
+    parts_check(situation->job, situation->dead_ms, situation->now, decision);
 }
 
 static bool has_newcomers_waiting(const struct job *job)
@@ -532,9 +538,11 @@ static void apply_rules(rule *const *rules, const struct situation *situation, s
 
 struct decision job_decide(const struct job *job, const struct core_settings *settings, core_time now)
 {
-    static rule *const always[] = {end_if_fatal,         diagnose_timeout,      end_if_unsurvivable,
-                                   check_seats,          end_failed_generation, finish_after_final_commit,
-                                   end_if_loss_is_final, check_owner,           NULL};
+    static rule *const always[] = {end_if_fatal,          diagnose_timeout,
+                                   end_if_unsurvivable,   check_seats,
+                                   end_failed_generation, finish_after_final_commit,
+                                   end_if_loss_is_final,  check_owner,
+                                   check_parts,           NULL};
     static rule *const by_phase[JOB_FINISHING + 1][5] = {
         [JOB_FORMING] = {ask_for_files, form, end_if_forming_is_overdue},
         [JOB_RUNNING] = {announce, end_when_all_have_gone},

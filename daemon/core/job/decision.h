@@ -11,7 +11,9 @@ enum action {
     ACTION_OPEN_GENERATION,
     ACTION_END_GENERATION, /* with `cause` */
     ACTION_FINISH,
-    ACTION_END_JOB, /* as `outcome`, with `cause` unless it went well */
+    ACTION_START_PARTS,
+    ACTION_LOSE_PART, /* `part` */
+    ACTION_END_JOB,   /* as `outcome`, with `cause` unless it went well */
 };
 
 /* A worker that the job goes on without. One that was waiting is turned away; one with CODE_RETIRED retires. */
@@ -26,6 +28,7 @@ struct decision {
     struct dismissal *dismissals; /* these take effect before the action */
     size_t dismissal_count;
     core_time until;
+    struct part *part;
     struct seat *lister;
     struct announcement announcement;
     enum job_phase outcome;

@@ -70,6 +70,9 @@ enum loss {
     LOSS_SILENT,  /* it may be working on without knowing */
 };
 
+/* Far beyond any real wait, and far from overflowing a deadline. */
+#define LONGEST_WAIT_MS (UINT64_C(1) << 50)
+
 /* What has become of a launcher's process. The numbers are on disk. */
 enum process_state {
     PROCESS_RUNNING,
@@ -89,7 +92,18 @@ struct watch {
     struct job *job; /* NULL if unused */
     struct core_client *client;
     uint64_t request;
+    struct part *part; /* of a launcher that is one of several */
     struct watch *prev, *next;
+};
+
+/* The workers that one of several launchers runs, and our contact with that launcher. */
+struct part {
+    Wire__Part *record;         /* one of the job's record */
+    struct core_client *client; /* NULL unless it is connected */
+    bool seen;                  /* since the daemon started */
+    core_time heard;            /* its last word, or the loss of its connection */
+    core_time since;            /* when it came or was lost, from which its timeout runs */
+    struct part *prev, *next;
 };
 
 struct core_client {
@@ -167,6 +181,8 @@ struct job {
     struct watch *watches[WATCH_KINDS];
     core_time heard; /* from its creator or launcher */
     bool launcher_seen;
+    struct part *parts;         /* NULL unless it has several launchers */
+    core_time last_arrival;     /* of a part */
     uint32_t launcher_restarts; /* those made, and the one that is wanted now; retirements do not count */
     core_time kill_at;          /* when to have the launcher kill processes that outlive their workers; 0 if none */
     bool needs_files;
@@ -224,6 +240,13 @@ static inline bool job_is_at_work(const struct job *job)
 static inline bool job_is_launched(const struct job *job)
 {
     return job->record->exits.len > 0;
+}
+
+/* Whether the launcher's last process for this rank has exited, and is not to be replaced. */
+static inline bool process_has_ended(const struct job *job, uint32_t rank)
+{
+    enum process_state state = job->record->exits.data[rank];
+    return state == PROCESS_SUCCEEDED || state == PROCESS_FAILED;
 }
 
 /* In the present generation, and not known to have gone. */

@@ -1,6 +1,7 @@
 #include "daemon/core/job/seat.h"
 
 #include "daemon/core/job/output.h"
+#include "daemon/core/job/part.h"
 #include "daemon/core/job/policy.h"
 #include "proto/base/text.h"
 #include "proto/frame.h"
@@ -146,9 +147,14 @@ void seat_attach(struct seat *seat, struct core_client *client)
     seat->heard = seat->job->core->now;
 }
 
+int seat_process(const struct seat *seat)
+{
+    return seat->record->started_as ? (int)(seat->record->started_as - 1) : seat->record->asked;
+}
+
 bool seat_is_launched(const struct seat *seat)
 {
-    return seat->record->asked >= 0 && (size_t)seat->record->asked < seat->job->record->exits.len;
+    return seat_process(seat) >= 0 && (size_t)seat_process(seat) < seat->job->record->exits.len;
 }
 
 static const char *noun(const struct job *job)
@@ -195,7 +201,10 @@ char *job_describe_leavers(const struct job *job, char out[LEAVERS_SIZE])
 
 const char *job_host(const struct job *job, uint32_t rank)
 {
-    return job->ranks ? job->ranks[rank]->record->identity->host : NULL;
+    if (job->ranks)
+        return job->ranks[rank]->record->identity->host;
+    const Wire__Part *part = part_of_rank(job, rank);
+    return part ? part->host : NULL;
 }
 
 void job_build_topology(struct job *job)

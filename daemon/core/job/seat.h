@@ -22,7 +22,10 @@ void seat_detach(struct seat *seat);
 /* Drops all that was known of it in the generation that is over. */
 void seat_forget_generation(struct seat *seat);
 
-/* Whether its process was started by the job's launcher, under the rank that it asked for. */
+/* The rank by which a launcher would know its process, or -1. */
+int seat_process(const struct seat *seat);
+
+/* Whether its process was started by a launcher of the job, under that rank. */
 bool seat_is_launched(const struct seat *seat);
 
 /* As in "rank 2 (host b, pid 12)". Returns `out`. */

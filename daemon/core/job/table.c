@@ -32,6 +32,27 @@ const char *job_state_name(const struct job *job)
     return stored_states[stored_state(job)].name;
 }
 
+bool part_record_is_sound(const Wire__Part *record)
+{
+    return record->token.len == TOKEN_SIZE && is_printable_name(record->host) && is_printable_name(record->address) &&
+           record->count && record->count <= LIMIT_WORKERS && record->port <= UINT16_MAX &&
+           record->timeout_ms <= LONGEST_WAIT_MS;
+}
+
+static bool parts_are_sound(const Wire__StoredJob *record)
+{
+    uint64_t workers = 0;
+    for (size_t i = 0; i < record->n_parts; i++) {
+        const Wire__Part *part = record->parts[i];
+        if (!part_record_is_sound(part) || part->first_rank != (record->parts_started ? workers : 0))
+            return false;
+        workers += part->count;
+    }
+    if (workers && record->token.len != TOKEN_SIZE)
+        return false;
+    return record->parts_started ? workers && workers == record->exits.len : workers <= record->exits.len;
+}
+
 bool job_record_is_sound(const Wire__StoredJob *record)
 {
     const Wire__JobSpec *spec = record->spec;
@@ -40,7 +61,7 @@ bool job_record_is_sound(const Wire__StoredJob *record)
     if (!record->size || record->size > LIMIT_WORKERS || spec->size > LIMIT_WORKERS)
         return false;
     if ((unsigned)spec->on_failure > WIRE__POLICY__POLICY_SHRINK ||
-        (record->exits.len && record->exits.len != spec->size))
+        (record->exits.len && record->exits.len != spec->size) || !parts_are_sound(record))
         return false;
     switch (stored_states[record->state].phase) {
     case JOB_FORMING:
@@ -71,6 +92,20 @@ static void forget_name(struct job *job)
         HASH_DELETE(by_name, job->core->names[protocol], job);
 }
 
+struct part *job_track_part(struct job *job, Wire__Part *record)
+{
+    struct part *part = must(malloc(sizeof *part));
+    *part = (struct part){.record = record, .heard = job->core->now, .since = job->core->now};
+    DL_APPEND(job->parts, part);
+    return part;
+}
+
+void job_mark_launched(struct job *job)
+{
+    job->record->exits = (ProtobufCBinaryData){job->size, must(calloc(job->size, 1))};
+    job_save(job);
+}
+
 struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record)
 {
     struct job *job = must(calloc(1, sizeof *job));
@@ -86,6 +121,8 @@ struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record)
                         .contact_was_broken = true};
     if (job_is_open(job) && record->finished)
         job->phase = JOB_FINISHING;
+    for (size_t i = 0; i < record->n_parts; i++)
+        job_track_part(job, record->parts[i]);
     HASH_ADD(hh, core->jobs, id, sizeof id, job);
     if (record->token.len)
         HASH_ADD_KEYPTR(by_token, core->tokens, record->token.data, record->token.len, job);
@@ -130,6 +167,9 @@ void job_remove(struct job *job)
     if (job->record->token.len)
         HASH_DELETE(by_token, core->tokens, job);
     HASH_DELETE(hh, core->jobs, job);
+    struct part *part, *next;
+    DL_FOREACH_SAFE (job->parts, part, next)
+        free(part);
     frame_free(job->record);
     frame_free(job->failure);
     frame_free(job->unsurvivable);

@@ -10,8 +10,16 @@ struct job *job_lookup(struct core *core, enum core_protocol protocol, uint64_t 
 /* Whether a record that was read from disk can be given to job_add. */
 bool job_record_is_sound(const Wire__StoredJob *record);
 
+bool part_record_is_sound(const Wire__Part *record);
+
 /* Takes over the record. */
 struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record);
+
+/* Starts to follow the launcher of a part that is in the job's record. */
+struct part *job_track_part(struct job *job, Wire__Part *record);
+
+/* From now on, a new job lasts until a launcher has reported each rank's exit. */
+void job_mark_launched(struct job *job);
 
 /* Moves a job that has just ended from the open to the ended. It stays loaded until the next event. */
 void job_move_to_ended(struct job *job);
