@@ -309,3 +309,22 @@ def test_no_host_claims_success_once_the_daemon_has_lost_the_job(daemon, tmp_pat
     daemon.start()
     (tmp_path / "go").touch()
     assert all(cause in failure(run) for run in runs)
+
+
+@pytest.mark.parametrize("policy", ["replace", "shrink"])
+def test_a_job_fails_once_every_launcher_is_lost(daemon, policy):
+    for run in start_team(daemon, "--on-failure", policy):
+        run.kill()
+    daemon.wait_job(1, state="failed")
+
+
+def test_a_launcher_that_dies_while_the_daemon_is_down_is_replaced(sandbox):
+    daemon = sandbox.daemon(heartbeat_interval=0.1, unresponsive_after=1, dead_after=2)
+    options = ["--on-failure", "replace"]
+    first, second = start_team(daemon, *options)
+    daemon.kill()
+    second.kill()
+    daemon.start()
+    again = launch(daemon, "b", 2, *options, PUPPET, "join", "recover", "allreduce int32 sum 1", size=3)
+    finish(first, 3)
+    assert again.wait() == 0
