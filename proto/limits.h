@@ -19,6 +19,7 @@ enum {
     LIMIT_SUBGROUPS = 256,      /* of one worker at a time: each is reported in every heartbeat */
     LIMIT_MESSAGES = 65536,     /* sends and receives of one worker that have begun and not ended */
     LIMIT_AWAITED = 64,         /* of those, in one heartbeat */
+    LIMIT_DEPARTURES = 32,      /* the subgroups that a worker is remembered to have left */
     LIMIT_SHARED = 256 << 20,   /* all of one job's values, latches, ids and rounds, which the daemon holds in memory */
     LIMIT_VALUE = 64 << 10,
     LIMIT_KEY = 4 << 10,

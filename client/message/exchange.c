@@ -32,10 +32,10 @@ struct connection {
         CONNECTION_GONE
     } state;
     struct packet incoming;
-    bool shut;            /* we have sent our last byte */
-    int64_t needed_since; /* when a message first missed it, or 0 */
-    char *why_gone;       /* NULL if memory ran out */
-    struct pollfd *poll;  /* its entry in this turn, or NULL */
+    bool shut;           /* we have sent our last byte */
+    int64_t gone_at;     /* when it ended, or could not be made */
+    char *why_gone;      /* NULL if memory ran out */
+    struct pollfd *poll; /* its entry in this turn, or NULL */
 };
 
 struct exchange {
@@ -78,6 +78,7 @@ static void lose_connection(struct exchange *exchange, int rank)
 {
     struct connection *connection = &exchange->connections[rank];
     connection->why_gone = strdup(coord_last_error());
+    connection->gone_at = clock_ms();
     if (connection->state == CONNECTION_OPEN)
         link_close(exchange->config.peers[rank].link);
     connection->state = CONNECTION_GONE;
@@ -123,7 +124,7 @@ static void take_new_links(struct exchange *exchange)
             continue;
         if (peer->link) {
             exchange->connections[rank].state = CONNECTION_OPEN;
-            exchange->matching.partners[rank].wanted = true;
+            note_failure(exchange, matching_greet(&exchange->matching, rank));
         } else if (peer->unreachable) {
             connector_explain(exchange->connector, peer);
             lose_connection(exchange, rank);
@@ -153,13 +154,14 @@ static size_t list_links(struct exchange *exchange, struct pollfd *polls)
 
 /* ---- Deadlines ---- */
 
-static bool is_needed(const struct exchange *exchange, int rank)
+/* The oldest message that needs the link with `rank`, or NULL. */
+static const struct message *first_in_need(const struct matching *matching, int rank)
 {
-    bool left = exchange->matching.partners[rank].left;
-    for (const struct message *message = exchange->matching.messages; message; message = message->next)
-        if (message_involves(message, rank) && !(left && message->rank == COORD_ANY_RANK))
-            return true;
-    return false;
+    for (const struct message *message = matching->messages; message; message = message->next)
+        if (message_involves(message, rank) &&
+            !(message->rank == COORD_ANY_RANK && partner_has_left(&matching->partners[rank], message->group.id)))
+            return message;
+    return NULL;
 }
 
 static coord_status check_link(struct exchange *exchange, int rank, int64_t now)
@@ -168,12 +170,12 @@ static coord_status check_link(struct exchange *exchange, int rank, int64_t now)
     const struct link *link = exchange->config.peers[rank].link;
     if (connection->state == CONNECTION_OPEN && link_is_silent(link))
         return link_explain_silence(link);
-    if (connection->state != CONNECTION_GONE || !is_needed(exchange, rank))
+    const struct message *needy =
+        connection->state == CONNECTION_GONE ? first_in_need(&exchange->matching, rank) : NULL;
+    if (!needy)
         return COORD_OK;
-    if (!connection->needed_since)
-        exchange->connections[rank].needed_since = now;
     exchange->wants_report = true;
-    if (now - connection->needed_since < VERDICT_MS)
+    if (now - MAX(connection->gone_at, needy->since) < VERDICT_MS)
         return COORD_OK;
     return connection->why_gone ? fail(COORD_ERR_LINK, "%s", connection->why_gone) : fail_memory();
 }
@@ -272,11 +274,10 @@ static void *serve(void *argument)
 
 static void exchange_free(struct exchange *exchange)
 {
-    for (int rank = 0; exchange->connections && exchange->matching.partners && rank < exchange->config.size; rank++) {
+    for (int rank = 0; exchange->connections && rank < exchange->config.size; rank++) {
         if (exchange->connections[rank].state != CONNECTION_GONE)
             link_close(exchange->config.peers[rank].link);
         free(exchange->connections[rank].why_gone);
-        free(exchange->matching.partners[rank].left_subgroups);
     }
     connector_free(exchange->connector);
     descriptor_close(exchange->bell);
@@ -315,12 +316,13 @@ coord_status exchange_open(const struct exchange_config *config, struct exchange
         free(config->peers);
         return fail_memory();
     }
-    *made = (struct exchange){.config = *config,
-                              .bell = -1,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .changed = PTHREAD_COND_INITIALIZER,
-                              .matching = {.rank = config->self->rank, .size = config->size},
-                              .next_check = NO_DEADLINE};
+    *made = (struct exchange){
+        .config = *config,
+        .bell = -1,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .matching = {.rank = config->self->rank, .size = config->size, .departures = config->departures},
+        .next_check = NO_DEADLINE};
     coord_status status = start_thread(made);
     if (status)
         exchange_free(made);
@@ -430,10 +432,16 @@ void exchange_leave(struct exchange *exchange, const struct message_group *group
 
 /* ---- The daemon ---- */
 
-static bool is_reported(const Wire__Heartbeat *heartbeat, int rank)
+/* A program may start a receive long before the send is due. Until it waits, it has no complaint against the sender. */
+static int rank_to_blame(const struct message *message)
+{
+    return message->awaited && !atomic_load(message->awaited) ? COORD_ANY_RANK : message_partner(message);
+}
+
+static bool is_reported(const Wire__Heartbeat *heartbeat, const struct message *message)
 {
     for (size_t i = 0; i < heartbeat->n_awaited; i++)
-        if (heartbeat->awaited[i]->rank == rank)
+        if (heartbeat->awaited[i]->rank == rank_to_blame(message) && heartbeat->awaited[i]->group == message->group.id)
             return true;
     return false;
 }
@@ -447,12 +455,13 @@ void exchange_report(struct exchange *exchange, struct exchange_report *report, 
     int64_t now = clock_ms();
     for (const struct message *message = matching->messages; message && heartbeat->n_awaited < LIMIT_AWAITED;
          message = message->next) {
-        if (is_reported(heartbeat, message_partner(message)))
+        if (is_reported(heartbeat, message))
             continue;
         size_t at = heartbeat->n_awaited++;
         Wire__Awaited *entry = report->awaited[at] = &report->entries[at];
         wire__awaited__init(entry);
-        entry->rank = message_partner(message);
+        entry->rank = rank_to_blame(message);
+        entry->group = message->group.id;
         entry->call = message_call(message, report->calls[at]);
         /* Those that began together time out together, and the daemon follows only the longest waits. */
         entry->waiting_ms = MIN(MAX(now - message->since, 1), exchange->config.timeout_ms);
@@ -474,7 +483,7 @@ void exchange_note_leavers(struct exchange *exchange, const Wire__Leavers *leave
     for (size_t i = 0; i < leavers->n_ranks && is_running(exchange); i++) {
         uint32_t rank = leavers->ranks[i];
         if (rank < (uint32_t)exchange->config.size && exchange->connections[rank].state != CONNECTION_OPEN)
-            note_failure(exchange, matching_note_leaver(&exchange->matching, (int)rank, 0));
+            note_failure(exchange, matching_note_leaver(&exchange->matching, (int)rank, leavers->group));
     }
     pthread_mutex_unlock(&exchange->lock);
 }

@@ -6,6 +6,7 @@
 #define CLIENT_MESSAGE_EXCHANGE_H
 
 #include "client/link/listener.h"
+#include "client/message/departures.h"
 #include "proto/coord.pb-c.h"
 #include "proto/limits.h"
 
@@ -35,6 +36,7 @@ struct message {
     /* Called once, in any thread and with the exchange locked. A failure's text is that thread's last error. */
     void (*ended)(struct message *message, coord_status status);
     void *context;
+    const atomic_bool *awaited; /* false while the program has started it and is not waiting; may be NULL */
 
     /* The exchange's own. */
     enum {
@@ -54,6 +56,7 @@ struct exchange_config {
     int64_t timeout_ms;
     struct link_peer *peers; /* one for each rank of the job, all `unwanted`; the exchange frees them */
     int size;
+    struct departures departures; /* this rank's, so far */
 
     /* These run in the exchange's thread, with no lock held. */
     void *context;

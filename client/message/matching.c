@@ -76,19 +76,16 @@ static struct message *find(const struct matching *matching, bool sends, int par
 
 /* ---- Ranks that have left ---- */
 
-static bool has_left(const struct partner *partner, uint64_t group)
+bool partner_has_left(const struct partner *partner, uint64_t group)
 {
-    for (size_t i = 0; i < partner->goodbyes && i < LIMIT_SUBGROUPS; i++)
-        if (partner->left_subgroups[i] == group)
-            return true;
-    return partner->left;
+    return partner->left || departures_include(&partner->departures, group);
 }
 
 static bool all_others_have_left(const struct matching *matching, const struct message_group *group)
 {
     for (int rank = 0; rank < group->size; rank++) {
         int other = job_rank_of(group, rank);
-        if (other != matching->rank && !has_left(&matching->partners[other], group->id))
+        if (other != matching->rank && !partner_has_left(&matching->partners[other], group->id))
             return false;
     }
     return group->size > 1;
@@ -103,7 +100,7 @@ static coord_status check_for_leavers(const struct matching *matching, const str
     if (partner == COORD_ANY_RANK && all_others_have_left(matching, &message->group))
         return fail(COORD_ERR_LEFT, "all other ranks left without answering rank %d's %s", matching->rank,
                     message_call(message, call));
-    if (partner != COORD_ANY_RANK && has_left(&matching->partners[partner], message->group.id))
+    if (partner != COORD_ANY_RANK && partner_has_left(&matching->partners[partner], message->group.id))
         return fail(COORD_ERR_LEFT, "rank %d left without answering rank %d's %s", partner, matching->rank,
                     message_call(message, call));
     return COORD_OK;
@@ -112,10 +109,8 @@ static coord_status check_for_leavers(const struct matching *matching, const str
 coord_status matching_note_leaver(struct matching *matching, int rank, uint64_t group)
 {
     struct partner *partner = &matching->partners[rank];
-    if (group && !partner->left_subgroups && !(partner->left_subgroups = calloc(LIMIT_SUBGROUPS, sizeof group)))
-        return fail_memory();
     if (group)
-        partner->left_subgroups[partner->goodbyes++ % LIMIT_SUBGROUPS] = group;
+        departures_add(&partner->departures, group);
     else
         partner->left = true;
     coord_status status = COORD_OK;
@@ -146,14 +141,13 @@ static coord_status finish_receive(struct matching *matching, struct message *re
     return status;
 }
 
-static coord_status finish_own_pair(struct matching *matching, struct message *receive)
+static void finish_own_pair(struct matching *matching, struct message *receive)
 {
     struct message *send = find(matching, true, matching->rank, receive->number);
     if (bytes_of(receive))
         memmove(receive->buffer, send->buffer, bytes_of(receive));
     end(matching, send, COORD_OK);
     end(matching, receive, COORD_OK);
-    return COORD_OK;
 }
 
 static coord_status accept_offer(struct matching *matching, struct message *receive, const struct offer *offer)
@@ -167,8 +161,10 @@ static coord_status accept_offer(struct matching *matching, struct message *rece
     receive->state = MESSAGE_MOVING;
     receive->number = header->number;
     receive->rank = message_group_rank(&receive->group, offer->sender);
-    if (offer->sender == matching->rank)
-        return finish_own_pair(matching, receive);
+    if (offer->sender == matching->rank) {
+        finish_own_pair(matching, receive);
+        return COORD_OK;
+    }
     if (header->bytes != bytes_of(receive))
         return reply(matching, offer->sender, PACKET_ASK, header->number);
     if (header->bytes)
@@ -270,8 +266,24 @@ static bool is_within(uint64_t id, const struct message_group *group)
     return !group->id || id == group->id;
 }
 
+static coord_status say_goodbye(struct partner *partner, uint64_t group)
+{
+    return packet_queue(&partner->outgoing, &(struct packet_header){.kind = PACKET_GOODBYE, .group = group}, NULL);
+}
+
+coord_status matching_greet(struct matching *matching, int rank)
+{
+    matching->partners[rank].wanted = true;
+    coord_status status = COORD_OK;
+    for (size_t i = 0; i < matching->departures.count && !status; i++)
+        status = say_goodbye(&matching->partners[rank], matching->departures.groups[i]);
+    return status;
+}
+
 coord_status matching_leave(struct matching *matching, const struct message_group *group)
 {
+    if (group->id)
+        departures_add(&matching->departures, group->id);
     struct offer *offer, *next_offer;
     DL_FOREACH_SAFE (matching->offers, offer, next_offer)
         if (is_within(offer->header.group, group))
@@ -286,11 +298,10 @@ coord_status matching_leave(struct matching *matching, const struct message_grou
                      message_call(message, call)));
     }
     coord_status status = COORD_OK;
-    const struct packet_header goodbye = {.kind = PACKET_GOODBYE, .group = group->id};
     for (int rank = 0; rank < group->size && !status; rank++) {
         struct partner *partner = &matching->partners[job_rank_of(group, rank)];
         if (partner->wanted && !partner->left)
-            status = packet_queue(&partner->outgoing, &goodbye, NULL);
+            status = say_goodbye(partner, group->id);
     }
     return status;
 }

@@ -17,13 +17,12 @@ struct offer {
 /* What this rank knows of one other, or of itself. */
 struct partner {
     struct packet *outgoing;
-    bool wanted;              /* some message has needed a link with it */
-    int carried;              /* our unfinished sends whose data went with the offer */
-    int offers;               /* its own that we hold */
-    struct offer *arriving;   /* the offer whose data is on its way in, or NULL */
-    bool left;                /* the job */
-    uint64_t *left_subgroups; /* the last LIMIT_SUBGROUPS, in a ring; NULL until there is one */
-    size_t goodbyes;          /* put in that ring so far */
+    bool wanted;            /* some message has needed a link with it */
+    int carried;            /* our unfinished sends whose data went with the offer */
+    int offers;             /* its own that we hold */
+    struct offer *arriving; /* the offer whose data is on its way in, or NULL */
+    bool left;              /* the job */
+    struct departures departures;
 };
 
 struct matching {
@@ -33,6 +32,7 @@ struct matching {
     size_t count;
     struct offer *offers; /* oldest first */
     uint64_t sends;
+    struct departures departures; /* this rank's */
 };
 
 /* The job's rank of a message's other end, or COORD_ANY_RANK. */
@@ -47,6 +47,8 @@ char *message_call(const struct message *message, char out[MESSAGE_CALL_TEXT]);
 /* Whether the message cannot do without, or may be matched by, that rank. */
 bool message_involves(const struct message *message, int job_rank);
 
+bool partner_has_left(const struct partner *partner, uint64_t group);
+
 /* A message is added, and then started unless there has been a failure. */
 void matching_add(struct matching *matching, struct message *message, int64_t now);
 coord_status matching_start(struct matching *matching, struct message *message);
@@ -57,6 +59,9 @@ coord_status matching_take(struct matching *matching, int from, const struct pac
 
 /* `rank` has left the group of that id. */
 coord_status matching_note_leaver(struct matching *matching, int rank, uint64_t group);
+
+/* A link with `rank` has been made. It learns which subgroups this rank left before that. */
+coord_status matching_greet(struct matching *matching, int rank);
 
 /* This rank leaves; see exchange_leave. */
 coord_status matching_leave(struct matching *matching, const struct message_group *group);

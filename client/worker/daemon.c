@@ -41,8 +41,7 @@ void worker_post_heartbeat(struct worker *worker, struct session *session)
     if (request) {
         request->heartbeat->groups = groups;
         request->heartbeat->n_groups = count;
-        if (worker->generation && worker->generation->exchange)
-            exchange_report(worker->generation->exchange, &messages, request->heartbeat);
+        messages_report(worker, &messages, request->heartbeat);
         for (int slot = 0; slot < ATTACHMENT_SLOTS; slot++)
             if (worker->attachments[slot].object && worker->attachments[slot].kind->report)
                 worker->attachments[slot].kind->report(worker->attachments[slot].object, request->heartbeat);

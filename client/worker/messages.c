@@ -71,6 +71,7 @@ static coord_status open_exchange(struct worker *worker)
                                      .timeout_ms = worker->settings.timeout_ms,
                                      .peers = peers,
                                      .size = size,
+                                     .departures = generation->departures,
                                      .context = worker,
                                      .end_generation = fail_generation,
                                      .report_soon = report_soon};
@@ -112,12 +113,30 @@ const Wire__Member *worker_member(const struct worker *worker, int job_rank)
 
 void worker_end_messages(struct worker *worker, uint32_t number, const struct message_group *group)
 {
+    struct generation *generation = worker->generation;
+    if (!generation || generation->self.generation != number)
+        return;
     worker_lock(worker);
-    const struct generation *generation = worker->generation;
-    struct exchange *exchange = generation && generation->self.generation == number ? generation->exchange : NULL;
-    worker_unlock(worker);
-    if (exchange)
+    struct exchange *exchange = generation->exchange;
+    if (exchange) {
+        worker_unlock(worker);
         exchange_leave(exchange, group);
+        worker_lock(worker);
+    }
+    if (group->id) /* only now, or the daemon's word of it could overtake our last sends */
+        departures_add(&generation->departures, group->id);
+    worker_unlock(worker);
+}
+
+void messages_report(struct worker *worker, struct exchange_report *report, Wire__Heartbeat *heartbeat)
+{
+    struct generation *generation = worker->generation;
+    if (!generation)
+        return;
+    heartbeat->left_groups = generation->departures.groups;
+    heartbeat->n_left_groups = generation->departures.count;
+    if (generation->exchange)
+        exchange_report(generation->exchange, report, heartbeat);
 }
 
 void messages_close(struct worker *worker, bool leaving)

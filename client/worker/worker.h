@@ -100,7 +100,7 @@ coord_status worker_exchange(struct worker *worker, uint32_t generation, struct 
 /* After worker_exchange has succeeded. */
 const Wire__Member *worker_member(const struct worker *worker, int job_rank);
 
-/* exchange_leave, if `generation` is the present one and has an exchange. */
+/* Does exchange_leave, and notes for the daemon that a subgroup is left. Nothing if `generation` is gone. */
 void worker_end_messages(struct worker *worker, uint32_t generation, const struct message_group *group);
 
 /* ---- Failures ---- */

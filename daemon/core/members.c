@@ -49,17 +49,27 @@ void handle_members(struct core *core, struct core_client *client, const Wire__R
     free(descriptions);
 }
 
-void members_tell_leavers(struct core_client *client, const Wire__Heartbeat *heartbeat)
+static bool has_left(const struct seat *seat, uint64_t group)
+{
+    if (!group)
+        return seat->state == SEAT_LEFT;
+    const Wire__Heartbeat *progress = seat->record->progress;
+    for (size_t i = 0; progress && i < progress->n_left_groups; i++)
+        if (progress->left_groups[i] == group)
+            return true;
+    return false;
+}
+
+static void tell_leavers_of(struct core_client *client, const Wire__Heartbeat *heartbeat, uint64_t group)
 {
     const struct job *job = client->seat->job;
-    if (!heartbeat->n_unlinked || !job->count[SEAT_LEFT])
-        return;
     Wire__Leavers leavers = WIRE__LEAVERS__INIT;
     leavers.generation = job->generation;
+    leavers.group = group;
     leavers.ranks = must(calloc(heartbeat->n_unlinked, sizeof *leavers.ranks));
     for (size_t i = 0; i < heartbeat->n_unlinked; i++) {
         uint32_t rank = heartbeat->unlinked[i];
-        if (rank < job->size && job->ranks[rank]->state == SEAT_LEFT)
+        if (rank < job->size && has_left(job->ranks[rank], group))
             leavers.ranks[leavers.n_ranks++] = rank;
     }
     Wire__Reply news = WIRE__REPLY__INIT;
@@ -68,4 +78,18 @@ void members_tell_leavers(struct core_client *client, const Wire__Heartbeat *hea
     if (leavers.n_ranks)
         client->send(client->connection, &news);
     free(leavers.ranks);
+}
+
+void members_tell_leavers(struct core_client *client, const Wire__Heartbeat *heartbeat)
+{
+    if (!heartbeat->n_unlinked || heartbeat->n_unlinked > client->seat->job->size)
+        return;
+    tell_leavers_of(client, heartbeat, 0);
+    uint64_t last = 0;
+    for (size_t i = 0; i < heartbeat->n_awaited; i++) {
+        uint64_t group = heartbeat->awaited[i]->group;
+        if (group && group != last)
+            tell_leavers_of(client, heartbeat, group);
+        last = group;
+    }
 }

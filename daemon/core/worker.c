@@ -33,6 +33,12 @@ static void note_balance(struct seat *seat, const Wire__Heartbeat *heartbeat)
     }
 }
 
+static bool is_within_limits(const Wire__Heartbeat *heartbeat)
+{
+    return heartbeat->n_groups <= LIMIT_SUBGROUPS + 1 && heartbeat->n_awaited <= LIMIT_AWAITED &&
+           heartbeat->n_left_groups <= LIMIT_DEPARTURES;
+}
+
 void handle_heartbeat(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     (void)core;
@@ -40,8 +46,7 @@ void handle_heartbeat(struct core *core, struct core_client *client, const Wire_
     struct seat *seat = client->seat;
     if (seat && seat_is_live(seat))
         note_missing_placement(seat, heartbeat->generation);
-    if (seat && seat_is_live(seat) && heartbeat->generation == seat->job->generation &&
-        heartbeat->n_groups <= LIMIT_SUBGROUPS + 1 && heartbeat->n_awaited <= LIMIT_AWAITED) {
+    if (seat && seat_is_live(seat) && heartbeat->generation == seat->job->generation && is_within_limits(heartbeat)) {
         Wire__Heartbeat progress = *heartbeat;
         progress.cause = NULL;
         progress.n_unlinked = 0;

@@ -51,10 +51,6 @@ def threads(worker):
     return len(os.listdir(f"/proc/{worker.pid}/task"))
 
 
-def states(daemon, workers):
-    return {each["pid"]: each["state"] for each in daemon.job(workers[0].job)["workers"]}
-
-
 # ---- Subgroups ----
 
 
@@ -225,13 +221,13 @@ def test_a_rank_that_has_left_is_named(daemon, call, linked, leaver):
     assert waiter.error(Code.LEFT) == f"rank {leaver} left without answering rank {waiter.rank}'s {call} with tag 4"
 
 
-@pytest.mark.parametrize("leaver", [0, 3])
-def test_a_rank_that_has_left_a_subgroup_is_named(daemon, leaver):
-    workers = team(daemon, 4)
-    together(workers, "subgroup 0 1 2 3")
+@pytest.mark.parametrize(("leaver", "waiter"), [(0, 1), (0, 3), (3, 0)])  # only the first pair has a link yet
+def test_a_rank_that_has_left_a_subgroup_is_named(daemon, leaver, waiter):
+    workers = team(daemon, 6)
+    together(workers, "subgroup 0 1 2 3 4 5")
     workers[leaver].do("drop")
-    workers[3 - leaver].send(f"receive {leaver} 0 1")
-    assert f"rank {leaver} left" in workers[3 - leaver].error(Code.LEFT)
+    workers[waiter].send(f"receive {leaver} 0 1")
+    assert f"rank {leaver} left without" in workers[waiter].error(Code.LEFT)
 
 
 @pytest.mark.parametrize("linked", [False, True])
@@ -290,6 +286,26 @@ def test_a_timeout_that_is_no_one_ranks_fault_evicts_nobody(daemon, commands):
     for worker in workers[: len(commands)]:
         assert "with tag 0" in worker.error(Code.TIMEOUT)
     assert [answer.split()[1] for answer in together(workers, "recover")] == ["3"] * 3
+
+
+def test_a_receive_that_nobody_waits_for_times_out_and_evicts_nobody(daemon):
+    early, _ = workers = team(daemon, 2, "shm", "--on-failure", "shrink", timeout=1)
+    receive = early.do("start receive 1 0 1")
+    wait_until(lambda: early.do(f"test {receive}") == "1")
+    early.send(f"wait {receive}")
+    assert f"waiting for {label(workers[1])} in its receive with tag 0" in early.error(Code.TIMEOUT)
+    assert [answer.split()[1] for answer in together(workers, "recover")] == ["2", "2"]
+
+
+def test_subgroups_are_linked_while_a_link_for_messages_is_pending(daemon, layout):
+    workers = team(daemon, 6, layout)
+    send = workers[3].do("start send 0 0 1 77")
+    for _ in range(10):
+        together(workers[:3], "subgroup 2 1 0")
+        together(workers[:3], "drop")
+    assert workers[0].do("receive 3 0 1") == "3 77"
+    workers[3].do(f"wait {send}")
+    finish(daemon, workers)
 
 
 def test_linked_ranks_need_no_daemon(daemon):
