@@ -176,7 +176,8 @@ uint64_t coord_job_id(const coord_group *group);
 coord_status coord_split(coord_group *group, int colour, coord_group **subgroup);
 
 /* coord_split that only the members call, each with the same list of distinct ranks of `group`, which gives their
- * order in the subgroup. */
+ * order in the subgroup. It blocks until all have come, for at most the timeout. Ranks that share several subgroups
+ * make them in the same order. */
 coord_status coord_subgroup(coord_group *group, const int *ranks, int count, coord_group **subgroup);
 
 /* ---- Collectives ----
@@ -284,7 +285,12 @@ typedef struct coord_call {
 #define COORD_CALL_INIT {sizeof(coord_call), COORD_CALL_BARRIER, COORD_FLOAT32, COORD_SUM, 0, 0, NULL, NULL, 0, NULL, NULL}
 /* clang-format on */
 
-/* Makes the call, and blocks until it is done. A send need not return before its receive is made. */
+/* Makes the call, and blocks until it is done.
+ *
+ * A send is done once its receive has the data. The two must agree on the type and count (COORD_ERR_MISMATCH), and the
+ * timeout of each counts from its start. coord_leave waits for started sends, and fails the receives that have no
+ * sender yet. The buffers of an all-to-all must not overlap. A worker's first send, receive, all-to-all or
+ * coord_subgroup in a generation needs an answer from the daemon, for which a started send or receive blocks too. */
 coord_status coord_run(coord_group *group, const coord_call *call);
 
 /* A call that has been started, and not yet waited for. */

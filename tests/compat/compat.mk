@@ -15,5 +15,5 @@ build/releases/%/built:
 	    $(@D)/build/lib/libcoordclient.a $(CLIENT_LIBS)
 	@touch $@
 
-test-compat: compat-releases all $(B)/tests/survivor $(GEN)/proto/coord_pb2.py
+test-compat: compat-releases all $(B)/tests/survivor $(B)/tests/messenger $(GEN)/proto/coord_pb2.py
 	COORD_RELEASES='$(abspath $(RELEASE_TREES))' $(PYTEST) -n $(TEST_JOBS) tests/compat

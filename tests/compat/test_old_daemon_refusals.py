@@ -1,6 +1,7 @@
-"""coordctl makes no job with options that an earlier release's daemon would ignore."""
+"""What an earlier release's daemon would ignore, or cannot serve, is refused."""
 
 import pytest
+from harness import BUILD, Code, Puppet
 from releases import NEW
 
 
@@ -18,3 +19,12 @@ def test_an_old_daemon_gets_no_part_of_a_job(sandbox, oldest):
     result = NEW.ctl(daemon, "run", "--name", "train", "--size", 4, "-n", 2, "true", status=1)
     assert "the daemon is too old for a run on several hosts" in result.stderr
     assert daemon.status()["jobs"] == []
+
+
+def test_an_old_daemon_is_named_as_the_obstacle_to_messages(sandbox, old):
+    daemon = old.daemon(sandbox)
+    env = {"COORD_ADDRESS": daemon.address, "COORD_JOB": "fit", "COORD_SIZE": 1}
+    worker = sandbox.start(BUILD / "tests/messenger", env=env, kind=Puppet)
+    worker.do("join")
+    worker.send("subgroup 0")
+    assert "the daemon is too old for send, receive" in worker.error(Code.REFUSED)

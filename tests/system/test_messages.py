@@ -13,23 +13,17 @@ FLOAT32 = 2
 LARGE = 3_000_001  # elements: far more than a socket holds
 
 
+def start_worker(daemon, prefix=(), **variables):
+    env = {f"COORD_{name.upper()}": value for name, value in {"address": daemon.address, **variables}.items()}
+    worker = daemon.sandbox.start(*prefix, BUILD / "tests/messenger", env=env, kind=Puppet)
+    worker.host = variables.get("host", worker.host)
+    worker.send("join")
+    return worker
+
+
 def team(daemon, size, layout="shm", *job_options, **variables):
     job = daemon.create(size, *job_options)
-    workers = []
-    for rank in range(size):
-        settings = {
-            "address": daemon.address,
-            "job": job,
-            "size": size,
-            "rank": rank,
-            **place(layout, rank),
-            **variables,
-        }
-        env = {f"COORD_{name.upper()}": value for name, value in settings.items()}
-        worker = daemon.sandbox.start(BUILD / "tests/messenger", env=env, kind=Puppet)
-        worker.host = settings.get("host", worker.host)
-        worker.send("join")
-        workers.append(worker)
+    workers = [start_worker(daemon, job=job, size=size, rank=r, **place(layout, r), **variables) for r in range(size)]
     workers = [worker.joined() for worker in workers]
     if job_options:
         together(workers, "recover")  # sets commit 0
@@ -308,9 +302,32 @@ def test_subgroups_are_linked_while_a_link_for_messages_is_pending(daemon, layou
     finish(daemon, workers)
 
 
-def test_linked_ranks_need_no_daemon(daemon):
+def test_ranks_on_loopback_and_on_other_hosts_reach_each_other(sandbox, hosts):
+    for host in 1, 2:
+        hosts.add(host)
+    daemon = sandbox.daemon(prefix=hosts.prefix(1), listen="[::]:26540", trust_everyone_on_the_network="yes")
+    ways = [(1, daemon.socket), (2, f"{hosts.ipv4(1)}:26540")] * 2
+    workers = [
+        start_worker(daemon, hosts.prefix(host), address=way, job="fit", size=4, rank=rank)
+        for rank, (host, way) in enumerate(ways)
+    ]
+    workers = [worker.joined() for worker in workers]
+    receive = workers[0].do(f"start receive {ANY} 0 {LARGE}")
+    workers[3].do(f"send 0 0 {LARGE} 6")
+    assert workers[0].do(f"wait {receive}") == "3 6"
+    together(workers, "all 1000")
+    together(workers[:3], "subgroup 1 2 0")
+    assert together(workers[:3], "sum") == ["3"] * 3
+
+
+def test_the_example(daemon):
+    result = daemon.ctl("run", "-n", 3, "--", BUILD / "examples/ring")
+    assert sorted(re.findall(r"rank (\d) got (\d)", result.stdout)) == [("0", "4"), ("1", "0"), ("2", "1")]
+
+
+def test_only_the_first_call_needs_the_daemon(daemon):
     workers = team(daemon, 3)
-    together(workers, "all 1")
+    together(workers, "all 0")
     daemon.kill()
     together(workers, "all 1000")
     together(workers, "subgroup 2 0 1")
