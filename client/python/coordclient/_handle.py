@@ -11,6 +11,7 @@ from typing import Any
 from . import _native
 from ._library import Error, check, lib
 
+LOADER_ADVICE = "in place of a DataLoader over a reader, use coordclient.torch.ReaderLoader"
 _counting = threading.RLock()
 _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 
@@ -81,7 +82,7 @@ def _disown_after_fork() -> None:
     _counting = threading.RLock()
     for handle in _handles:
         handle.disown()
-        handle._why_closed = "belongs to the parent process: it does not survive fork"
+        handle._why_closed = f"belongs to the parent process: it does not survive fork; {LOADER_ADVICE}"
 
 
 os.register_at_fork(after_in_child=_disown_after_fork)

@@ -40,6 +40,8 @@ class Progress:
         self.counts_batches = False  # the last schedule has had a call of `rows`
         self.may_lose_records = False  # if a recovery goes back to the last commit
         self.has_warned = False
+        self.passes_begun = 0  # by opening or rewinding a reader
+        self.has_elastic = False  # a coordclient.torch.Elastic makes the commits
 
     @property
     def rows(self) -> int:

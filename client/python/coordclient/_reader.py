@@ -3,16 +3,17 @@
 import _thread
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from . import _native
 from ._batch import POSITION_SIZE, Batch, Delivery, Position, RecordBatch
-from ._handle import Handle
+from ._handle import LOADER_ADVICE, Handle
 from ._library import Code, Error, check, coord_bytes, coord_position, copy_bytes, integer, lib
 from ._parquet import ParquetRows, RowDelivery
 from ._progress import Progress, Reading
@@ -46,6 +47,14 @@ class Reader(_native.Records):
         self._stale_threads: set[threading.Thread] = set()  # whose loops would take records from the loops after them
         self._parquet: ParquetRows | None = None  # once the input is known to be Parquet
         handle.user = weakref.ref(self)
+        progress.passes_begun += 1
+        if torch_data := sys.modules.get("torch.utils.data"):
+            torch_data.IterableDataset.register(
+                Reader
+            )  # so a DataLoader's processes get the error that names the remedy
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a reader cannot be copied or sent to another process; {LOADER_ADVICE}")
 
     def __iter__(self) -> "Reader":
         self._stale_threads.discard(threading.current_thread())
@@ -234,6 +243,7 @@ class Reader(_native.Records):
         with self._handle as reader:
             check(lib.coord_reader_rewind(reader))
             self._start_again(is_recovery=False)
+            self._reading.progress.passes_begun += 1
 
     @property
     def header(self) -> bytes | None:
