@@ -41,7 +41,9 @@ static struct iovec next_data(const struct packet *packet)
 static void drop_first(struct packet **queue)
 {
     struct packet *first = *queue;
-    DL_DELETE(*queue, first);
+    *queue = first->next;
+    if (*queue)
+        (*queue)->prev = first->prev; /* the last packet, as utlist keeps it */
     free(first);
 }
 
