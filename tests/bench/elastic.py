@@ -39,7 +39,8 @@ def steps() -> None:
     print("| Network | Ranks | A step of Elastic | Over DDP on `coord` | Over DDP on Gloo |\n" + "| --- " * 5 + "|")
     for size in "2", "4":
         with tempfile.TemporaryDirectory() as directory:
-            print(run([*COORDCTL, "-n", size, "--", sys.executable], "steps", directory), end="", flush=True)
+            rows = run([*COORDCTL, "-n", size, "--", sys.executable], "steps", directory)
+        print(rows.replace("[0] ", ""), end="", flush=True)
 
 
 def deaths() -> None:

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 DIRECTORY = Path(sys.argv[2])
 BATCH_SIZE = 64
-ROUNDS = 7
+ROUNDS = {2: 7, 4: 3}  # by the number of ranks
 NETWORKS = {"narrow": (32, 200), "wide": (1024, 40)}  # the width, and the steps in an epoch
 KILLED_STEPS = 20, 40, 60
 
@@ -68,7 +68,8 @@ def race(name, peers):
     with coordclient.join(name, size=dist.get_world_size(), rank=dist.get_rank()) as group:
         model, optimizer = make_model(width)
         job = coordclient.torch.Elastic(group, model, optimizer)
-        for batch in job.batches(dataset, BATCH_SIZE, epochs=ROUNDS + 1, seed=0, after_epoch=run_rivals):
+        epochs = ROUNDS[group.size] + 1
+        for batch in job.batches(dataset, BATCH_SIZE, epochs=epochs, seed=0, after_epoch=run_rivals):
             backward(model, optimizer, *batch)
             job.step()
     del rounds[0]  # it warms up
