@@ -232,6 +232,20 @@ class Group(Collectives, Messages, SharedState):
         write_back(state, data)
 
 
+class DefaultJob:
+    """This process's membership of the job that its environment names, which coordclient.torch shares."""
+
+    def __init__(self) -> None:
+        self.group: Group | None = None
+        self.advice = ""  # for a program that joins again, if it was not the program that joined
+
+    def joined(self) -> Group | None:
+        return self.group if self.group and self.group._handle.is_open else None
+
+
+default_job = DefaultJob()
+
+
 def join(
     job: str | int | None = None,
     *,
@@ -251,6 +265,8 @@ def join(
 
     `job_options` are those of `coordctl create`, as in ["--input", "data/", "--format", "csv"].
     """
+    if job is None and default_job.advice and default_job.joined():
+        raise Error(default_job.advice, Code.REFUSED)
     options = coord_options(sizeof(coord_options), join_timeout=join_timeout or 0, timeout=timeout or 0)
     options.rank = -1 if rank is None else integer(rank, "rank", 0)
     options.size = 0 if size is None else integer(size, "size", 1)
@@ -276,7 +292,10 @@ def join(
     options.source = addressof(source)
     try:
         check(lib.coord_join(byref(options), byref(pointer)))
-        return Group(Handle("group", pointer, leave, None))
+        group = Group(Handle("group", pointer, leave, None))
+        if job is None:
+            default_job.group, default_job.advice = group, ""
+        return group
     except BaseException:
         lib.coord_abort(pointer, b"KeyboardInterrupt")  # nothing else can follow a join that succeeded
         leave(pointer)
