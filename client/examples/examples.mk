@@ -2,7 +2,7 @@
 
 PACKAGES += dataset-fashion-mnist
 FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
-EXAMPLES := $(B)/examples/softmax $(B)/examples/count $(B)/examples/words $(B)/examples/ring
+EXAMPLES := $(B)/examples/softmax $(B)/examples/count $(B)/examples/words $(B)/examples/ring $(B)/examples/overlap
 .PHONY: demo test-demo-sorted
 
 $(EXAMPLES): $(B)/examples/%: $(B)/obj/client/examples/%.o $(SHARED)
