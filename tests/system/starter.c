@@ -160,9 +160,10 @@ static void make_every_call(size_t count, bool blocking, const float *in, float 
 
 static void compare(size_t count)
 {
+    require(count > 0 && coord_size(group) > 0 && coord_size(group) <= MOST_RANKS);
     size_t room = count * (size_t)coord_size(group), all = room * 2 * (COORD_CALL_SCATTER + 1);
-    float *in = malloc((room + 2 * all) * sizeof *in), *first = in + room, *second = first + all;
-    require(in && coord_size(group) <= MOST_RANKS);
+    float *in = malloc((room + 2 * all + 1) * sizeof *in), *first = in + room, *second = first + all;
+    require(in);
     for (size_t i = 0; i < room; i++)
         in[i] = 1 / (float)(i % 1000 + 7 * (size_t)coord_rank(group) + 3);
     /* Odd ranks go the other way round, so that started calls meet blocking ones. */
