@@ -1,6 +1,6 @@
 # `make test-tsan` runs, under ThreadSanitizer, the tests in which the library's threads have most to do with each other.
 
-TSAN_TESTS += $(patsubst %,tests/system/test_%.py,groups messages faults outage read_ahead)
+TSAN_TESTS += $(patsubst %,tests/system/test_%.py,groups messages faults outage read_ahead requests)
 .PHONY: test-tsan tsan-tests
 
 test-tsan:
