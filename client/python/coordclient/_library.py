@@ -164,6 +164,7 @@ SIGNATURES = {
     "size": "ip",
     "job_id": "up",
     "split": "ipip",
+    "subgroup": "ippip",
     "set_reducer": "ippzp",
     "barrier": "ip",
     "allreduce": "ipppzii",
