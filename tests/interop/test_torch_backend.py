@@ -12,7 +12,8 @@ from manual import example
 PEERS = Path(os.environ["COORD_PEERS"])
 NEW, OLD = PEERS / "torch/bin/python", PEERS / "torch_old/bin/python"
 CASES, LIVES = (Path(__file__).with_name(name) for name in ("torch_cases.py", "torch_lives.py"))
-TORCHRUN = "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node"
+# Given no port, torchrun would dial the host by a name that does not resolve.
+TORCHRUN = "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", 29500, "--nproc-per-node"
 ENV = {
     "PYTHONPATH": f"{ROOT}/build/python:{ROOT}/tests/support",
     "OMP_NUM_THREADS": 1,
