@@ -334,6 +334,19 @@ static void cancel_job(struct launcher *launcher, char *reason)
     end_job(launcher, COORD_ERR_CANCELLED, coord_last_error(), -1);
 }
 
+/* A shutdown, a spot machine's notice or a closed terminal ends one host, and says nothing of the others. */
+static bool ends_only_this_host(const struct launcher *launcher, int signal_number)
+{
+    return launcher->is_part && (signal_number == SIGTERM || signal_number == SIGHUP);
+}
+
+/* The daemon takes our closed connection for the loss of our workers, and applies the job's policy. */
+static void give_up_part(struct launcher *launcher, const char *reason)
+{
+    error_set("this host has left job %" PRIu64 ": %s", launcher->job.id, reason);
+    end_job(launcher, COORD_ERR_LOST, coord_last_error(), -1);
+}
+
 /* Cancels before it signals, so that the job's first cause is the signal and not a worker's death from it. */
 static void on_stop_signal(struct launcher *launcher, int number)
 {
@@ -342,15 +355,18 @@ static void on_stop_signal(struct launcher *launcher, int number)
         if (!launcher->ranks.stopping)
             stop_processes(launcher, SIGTERM);
     } else if (number == SIGNAL_ORPHANED) {
-        if (launcher->is_part) /* the job's policy says whether it goes on without us */
-            end_job(launcher, COORD_ERR_LOST, "this host's coordctl run was killed", -1);
+        if (launcher->is_part)
+            give_up_part(launcher, "coordctl run was killed");
         else
             cancel_job(launcher, "coordctl run was killed");
         stop_processes(launcher, SIGKILL);
     } else {
         char reason[FAILURE_TEXT];
         snprintf(reason, sizeof reason, "coordctl run got SIG%s", sigabbrev_np(number));
-        cancel_job(launcher, reason);
+        if (ends_only_this_host(launcher, number))
+            give_up_part(launcher, reason);
+        else
+            cancel_job(launcher, reason);
         launcher->invocation->exit_status = EXIT_SIGNALLED + number;
         stop_processes(launcher, number);
     }

@@ -1,5 +1,6 @@
 """One job from a coordctl run on each of several hosts. Unless a test has namespaces, COORD_HOST makes the hosts."""
 
+import os
 import re
 import shutil
 import signal
@@ -7,7 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import COORDCTL, PUPPET, is_running, wait_until
+from harness import COORDCTL, PUPPET, Code, is_running, wait_until
+from survivors import SURVIVOR
 
 # Each worker but rank 0 reaches rank 0 at the master's address and port, as PyTorch's do.
 MEET = """
@@ -263,6 +265,47 @@ def test_a_host_that_was_cut_off_finds_its_workers_given_up(hosts):
     hosts.heal(2)
     assert failure(second) == "coordctl: the daemon lost touch with this coordctl run, and has given its workers up"
     finish(first, 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_job_shrinks_past_a_host_that_shuts_down(daemon, number):
+    first, second = start_team(daemon, "--on-failure", "shrink")
+    second.signal(number)
+    assert failure(second, 128 + number) == f"coordctl: this host has left job 1: coordctl run got {number.name}"
+    finish(first, 1)
+
+
+def test_a_host_that_shuts_down_is_replaced(daemon):
+    options = ["--on-failure", "replace"]
+    first, second = start_team(daemon, *options)
+    second.signal(signal.SIGTERM)
+    assert second.wait() == 128 + signal.SIGTERM
+    again = launch(daemon, "c", 2, *options, PUPPET, "join", "recover", "allreduce int32 sum 1", size=3)
+    finish(first, 3)
+    assert again.wait() == 0
+
+
+def test_the_workers_of_a_host_that_shuts_down_can_retire(daemon, tmp_path):
+    (tmp_path / "data").write_text("".join(f"{number}\n" for number in range(1000)))
+    options = "--input", tmp_path / "data", "--on-failure", "shrink", "--max-restarts", 0
+    commands = "join", "retire-on-term", "compute 1", "recover", "run 13 0"
+    first, second = (launch(daemon, host, 2, *options, SURVIVOR, *commands) for host in "ab")
+    second.wait_log("they start once all hosts have come")
+    daemon.wait_job(1, lambda job: job["operations"] > 20, state="running")
+    second.signal(signal.SIGTERM)
+    assert sum(f" error {Code.RETIRED:d} " in line for line in output(second, 128 + signal.SIGTERM)) == 2
+    daemon.wait_log("the coordctl run on host b has died")
+    job = daemon.wait_job(1, state="running")
+    os.kill(next(worker["pid"] for worker in job["workers"] if worker["state"] == "running"), signal.SIGUSR1)
+    assert first.wait() == 0, first.log
+
+
+def test_a_host_that_shuts_down_fails_a_job_that_cannot_recover(daemon, tmp_path):
+    first, second = (launch(daemon, host, 2, *gated(tmp_path)) for host in "ab")
+    workers = pids(second, 2)
+    second.signal(signal.SIGTERM)
+    assert "job 1 failed: rank 2 was lost: the coordctl run on host b" in failure(first)
+    assert second.wait() == 128 + signal.SIGTERM and not any(map(is_running, workers))
 
 
 def test_a_job_shrinks_past_a_dead_launcher(daemon):
