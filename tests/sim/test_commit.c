@@ -198,10 +198,11 @@ coord_status share_save_cursors(struct share *share, void *cursors)
     return COORD_OK;
 }
 
-coord_status share_digest(struct share *share, uint64_t *digest, uint64_t *content_digest)
+coord_status share_digest(struct share *share, uint64_t *digest, uint64_t *content_digest, uint64_t *sample_digest)
 {
     *digest = share->own;
     *content_digest = 0;
+    *sample_digest = 0;
     return COORD_OK;
 }
 
