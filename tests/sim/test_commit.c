@@ -142,6 +142,12 @@ coord_status worker_fail(struct worker *worker, enum worker_activity activity, c
     return status;
 }
 
+void queue_drain(coord_group *group)
+{
+    (void)group;
+    ck_abort_msg("no collective was started");
+}
+
 coord_status group_recover(coord_group *group, uint64_t *final_commit)
 {
     require(world.ended || group->worker->regroups, "a whole generation was given up");

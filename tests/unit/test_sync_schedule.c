@@ -22,6 +22,12 @@ coord_status worker_fail(struct worker *worker, enum worker_activity activity, c
     return status;
 }
 
+void queue_drain(coord_group *group)
+{
+    (void)group;
+    ck_abort_msg("no collective was started");
+}
+
 coord_status share_of(coord_group *group, struct share **share)
 {
     (void)group;
