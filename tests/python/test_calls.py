@@ -1,12 +1,14 @@
 """Started calls, rooted ones, and those between pairs of ranks."""
 
+import array
+import contextlib
 import gc
 import threading
 import weakref
 
 import numpy as np
 import pytest
-from coordclient import Code, Error
+from coordclient import Code, Error, _calls
 from harness import PATIENCE
 
 
@@ -95,3 +97,33 @@ def test_messages_and_subgroups(ranks):
         group.barrier()
 
     ranks(3, work, hosts=2)
+
+
+def test_an_empty_buffer_is_not_taken_for_a_read_only_one(ranks):
+    assert ranks(2, lambda group: group.allreduce(array.array("d")).tolist()) == [[], []]
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, TimeoutError])
+def test_a_start_that_a_signal_cuts_short_keeps_its_array_and_holds_up_no_other(ranks, monkeypatch, raised):
+    def start_and_raise(*arguments, call=_calls._native.call):
+        call(*arguments)
+        raise raised
+
+    def start_dropped(start):
+        values = np.zeros(3)
+        with contextlib.suppress(raised):
+            start(values)
+        return weakref.ref(values)
+
+    def work(group):
+        with monkeypatch.context() as patch:
+            patch.setattr(_calls._native, "call", start_and_raise)
+            cut_short = [start_dropped(group.start_receive) for _ in range(2)]
+        dropped = start_dropped(group.start_allreduce)
+        for _ in range(5):
+            group.start_allreduce(1).wait()
+        gc.collect()
+        assert all(values() is not None for values in cut_short) and dropped() is None
+
+    monkeypatch.setattr(_calls, "_unfinished", type(_calls._unfinished)())
+    ranks(1, work)

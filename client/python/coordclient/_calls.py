@@ -2,7 +2,9 @@
 
 import itertools
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from ctypes import addressof, byref, c_int, c_size_t
 from enum import IntEnum
 from typing import Any
@@ -31,7 +33,8 @@ class Kind(IntEnum):
     RECEIVE = 10
 
 
-_unfinished: dict["Request", None] = {}  # oldest first. It keeps the buffers of a request that the program has dropped
+# Keeps the buffers of a request that the program has dropped. The one that was looked at last is at the end.
+_unfinished: OrderedDict["Request", None] = OrderedDict()
 
 
 class Request:
@@ -87,8 +90,9 @@ class Request:
 
 def _collect_dropped() -> None:
     for request in list(itertools.islice(_unfinished, LOOKS_PER_START)):
-        if not request.test() and _unfinished.pop(request, False) is None:
-            _unfinished[request] = None
+        request.test()
+        with suppress(KeyError):  # it has been collected
+            _unfinished.move_to_end(request)
 
 
 class Calls:
@@ -154,7 +158,7 @@ class Calls:
             try:
                 arguments = kind, source, out, count, type, op, rank, tag
                 request._pointer = self._call(True, arguments, in_counts, out_counts)
-            except Exception:
+            except (Error, ValueError, TypeError, OverflowError):  # refusals; a signal's exception may follow a start
                 del _unfinished[request]
                 raise
         return request

@@ -22,6 +22,11 @@ def _is_array(values: object) -> bool:
     return True
 
 
+def _is_writable_view(array: Array, values: Any) -> bool:
+    """An empty array shares memory with nothing, but has nothing to write either."""
+    return not array.size or (array.flags.writeable and np.may_share_memory(array, as_array(values)))
+
+
 def _assign(values: Any, array: Array) -> None:
     values[slice(None) if array.ndim else ...] = array
 
@@ -45,7 +50,7 @@ class Target:
             self._array = writable(values)
         elif not _is_array(values):
             self._array = np.array(values)
-        elif (view := as_array(values)).flags.writeable and np.may_share_memory(view, as_array(values)):
+        elif _is_writable_view(view := as_array(values), values):
             self._array = view
         else:  # as a pandas Series may, it gives only a copy or a read-only view
             self._array, self._needs_assigning = view.copy(), True
