@@ -76,7 +76,7 @@ coord_status messages_start(coord_group *group, const struct message *original, 
     message->group = group_for_messages(group);
     message->ended = finish_request;
     message->context = made;
-    message->awaited = request_awaited(made);
+    message->attention = request_attention(made);
     struct exchange *exchange;
     coord_status status;
     if ((status = worker_exchange(group->worker, group->generation, &exchange)) ||

@@ -1,5 +1,6 @@
 #include "client/group/request.h"
 
+#include "client/base/clock.h"
 #include "client/base/descriptor.h"
 #include "client/base/error.h"
 #include "proto/limits.h"
@@ -13,6 +14,7 @@
 struct coord_request {
     unsigned forks; /* fork_count() in the process that started it */
     atomic_bool awaited, done;
+    struct attention attention;
     sem_t released; /* posted as the finishing thread's last use of the request */
     coord_status status;
     int rank;
@@ -27,6 +29,8 @@ coord_request *request_new(void)
     request->forks = fork_count();
     atomic_init(&request->awaited, false);
     atomic_init(&request->done, false);
+    atomic_init(&request->attention.blocked_at, 0);
+    atomic_init(&request->attention.polled_at, 0);
     sem_init(&request->released, 0, 0);
     return request;
 }
@@ -46,9 +50,17 @@ const atomic_bool *request_awaited(const coord_request *request)
     return &request->awaited;
 }
 
+const struct attention *request_attention(const coord_request *request)
+{
+    return &request->attention;
+}
+
 int coord_test(const coord_request *request)
 {
-    return !request || atomic_load(&request->done) || request->forks != fork_count();
+    if (!request || atomic_load(&request->done) || request->forks != fork_count())
+        return true;
+    atomic_store(&((coord_request *)request)->attention.polled_at, clock_ms());
+    return false;
 }
 
 /* It needs no deadline of its own: the call has one, and an interrupt or the generation's end ends the call. */
@@ -59,6 +71,7 @@ coord_status coord_wait(coord_request *request, int *rank)
     if (request->forks != fork_count())
         return fail(COORD_ERR_ARGUMENT, "the request belongs to the parent process: it does not survive fork");
     atomic_store(&request->awaited, true);
+    atomic_store(&request->attention.blocked_at, clock_ms());
     while (sem_wait(&request->released) && errno == EINTR)
         ;
     coord_status status = request->status ? fail(request->status, "%s", request->error) : COORD_OK;

@@ -5,6 +5,8 @@
 #ifndef CLIENT_GROUP_REQUEST_H
 #define CLIENT_GROUP_REQUEST_H
 
+#include "client/message/attention.h"
+
 #include <coordclient.h>
 #include <stdatomic.h>
 
@@ -17,5 +19,7 @@ void request_finish(coord_request *request, coord_status status, int rank);
 
 /* Becomes true when a thread blocks in coord_wait, and so has no use for its core. */
 const atomic_bool *request_awaited(const coord_request *request);
+
+const struct attention *request_attention(const coord_request *request);
 
 #endif

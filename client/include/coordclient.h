@@ -302,7 +302,8 @@ typedef struct coord_request coord_request;
  *
  * A group's collectives run in the order in which they were started, and a blocking one, such as coord_commit, comes
  * after them. A started collective matches a blocking one on another rank, and gives the same bits. Its timeout counts
- * from its turn. Sends and receives are apart from that order and from each other.
+ * from its turn. Sends and receives are apart from that order and from each other, and time out only while the program
+ * waits for them or polls them.
  *
  * A failure fails all pending requests with its first cause. So does a coord_recover that enters a new generation.
  * coord_leave lets started collectives finish first, so to give them up call coord_abort before it. Once either has

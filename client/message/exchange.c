@@ -180,8 +180,30 @@ static coord_status check_link(struct exchange *exchange, int rank, int64_t now)
     return connection->why_gone ? fail(COORD_ERR_LINK, "%s", connection->why_gone) : fail_memory();
 }
 
-static coord_status time_out(const struct exchange *exchange, const struct message *message)
+/* When a thread began to block on the message, or 0 if none does. */
+static int64_t blocked_at(const struct message *message)
 {
+    return message->attention ? atomic_load(&message->attention->blocked_at) : message->since;
+}
+
+/* How long the program has waited for the message; 0 if it is busy with something else. One that polls has waited from
+ * the start to its latest poll, unless that is half a timeout ago: then it may be stuck, and the message must not hide
+ * that from the daemon, nor end the generation before the ranks that wait for this one have timed out. */
+static int64_t waited_ms(const struct exchange *exchange, const struct message *message, int64_t now)
+{
+    if (message->timed_out)
+        return exchange->config.timeout_ms;
+    int64_t blocked = blocked_at(message);
+    if (blocked)
+        return MAX(now - blocked, 1);
+    int64_t polled = atomic_load(&message->attention->polled_at);
+    bool is_polling = polled && now - polled <= MAX(exchange->config.timeout_ms / 2, 2 * CHECK_MS);
+    return is_polling ? MAX(polled - message->since, 1) : 0;
+}
+
+static coord_status time_out(const struct exchange *exchange, struct message *message)
+{
+    message->timed_out = true;
     char call[MESSAGE_CALL_TEXT];
     int partner = message_partner(message);
     return fail(COORD_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s in its %s", exchange->matching.rank,
@@ -192,7 +214,7 @@ static coord_status time_out(const struct exchange *exchange, const struct messa
 
 static coord_status check_messages(struct exchange *exchange)
 {
-    const struct message *oldest = exchange->matching.messages;
+    struct message *oldest = exchange->matching.messages;
     int64_t now = clock_ms();
     if (now < exchange->next_check)
         return COORD_OK;
@@ -202,7 +224,10 @@ static coord_status check_messages(struct exchange *exchange)
     coord_status status = COORD_OK;
     for (int rank = 0; rank < exchange->config.size && !status; rank++)
         status = check_link(exchange, rank, now);
-    return !status && now - oldest->since >= exchange->config.timeout_ms ? time_out(exchange, oldest) : status;
+    for (struct message *message = oldest; message && !status; message = message->next)
+        if (waited_ms(exchange, message, now) >= exchange->config.timeout_ms)
+            status = time_out(exchange, message);
+    return status;
 }
 
 /* ---- The thread ---- */
@@ -423,7 +448,7 @@ void exchange_leave(struct exchange *exchange, const struct message_group *group
 {
     pthread_mutex_lock(&exchange->lock);
     if (is_running(exchange))
-        note_failure(exchange, matching_leave(&exchange->matching, group));
+        note_failure(exchange, matching_leave(&exchange->matching, group, clock_ms()));
     eventfd_write(exchange->bell, 1);
     while (matching_has_messages(&exchange->matching, group))
         pthread_cond_wait(&exchange->changed, &exchange->lock);
@@ -432,18 +457,34 @@ void exchange_leave(struct exchange *exchange, const struct message_group *group
 
 /* ---- The daemon ---- */
 
-/* A program may start a receive long before the send is due. Until it waits, it has no complaint against the sender. */
+/* A program may start a receive long before the send is due. Until it blocks, it has no complaint against the sender.
+ */
 static int rank_to_blame(const struct message *message)
 {
-    return message->awaited && !atomic_load(message->awaited) ? COORD_ANY_RANK : message_partner(message);
+    return blocked_at(message) ? message_partner(message) : COORD_ANY_RANK;
 }
 
-static bool is_reported(const Wire__Heartbeat *heartbeat, const struct message *message)
+/* A heartbeat has one entry for each group and rank to blame, which tells of the longest wait. */
+static void report_message(struct exchange_report *report, Wire__Heartbeat *heartbeat, const struct message *message,
+                           uint64_t waiting_ms)
 {
-    for (size_t i = 0; i < heartbeat->n_awaited; i++)
-        if (heartbeat->awaited[i]->rank == rank_to_blame(message) && heartbeat->awaited[i]->group == message->group.id)
-            return true;
-    return false;
+    int rank = rank_to_blame(message);
+    size_t at = 0;
+    while (at < heartbeat->n_awaited &&
+           (report->entries[at].rank != rank || report->entries[at].group != message->group.id))
+        at++;
+    if (at == LIMIT_AWAITED)
+        return;
+    if (at == heartbeat->n_awaited)
+        heartbeat->n_awaited++;
+    else if (report->entries[at].waiting_ms >= waiting_ms)
+        return;
+    Wire__Awaited *entry = report->awaited[at] = &report->entries[at];
+    wire__awaited__init(entry);
+    entry->rank = rank;
+    entry->group = message->group.id;
+    entry->call = message_call(message, report->calls[at]);
+    entry->waiting_ms = waiting_ms;
 }
 
 void exchange_report(struct exchange *exchange, struct exchange_report *report, Wire__Heartbeat *heartbeat)
@@ -453,19 +494,9 @@ void exchange_report(struct exchange *exchange, struct exchange_report *report, 
     heartbeat->unlinked = exchange->unlinked;
     pthread_mutex_lock(&exchange->lock);
     int64_t now = clock_ms();
-    for (const struct message *message = matching->messages; message && heartbeat->n_awaited < LIMIT_AWAITED;
-         message = message->next) {
-        if (is_reported(heartbeat, message))
-            continue;
-        size_t at = heartbeat->n_awaited++;
-        Wire__Awaited *entry = report->awaited[at] = &report->entries[at];
-        wire__awaited__init(entry);
-        entry->rank = rank_to_blame(message);
-        entry->group = message->group.id;
-        entry->call = message_call(message, report->calls[at]);
-        /* Those that began together time out together, and the daemon follows only the longest waits. */
-        entry->waiting_ms = MIN(MAX(now - message->since, 1), exchange->config.timeout_ms);
-    }
+    /* Those that began together time out together, and the daemon follows only the longest waits. */
+    for (const struct message *message = matching->messages; message; message = message->next)
+        report_message(report, heartbeat, message, MIN(waited_ms(exchange, message, now), exchange->config.timeout_ms));
     for (int rank = 0; matching->messages && rank < matching->size; rank++) {
         const struct partner *partner = &matching->partners[rank];
         if (partner->wanted && !partner->left && exchange->connections[rank].state != CONNECTION_OPEN)

@@ -6,6 +6,7 @@
 #define CLIENT_MESSAGE_EXCHANGE_H
 
 #include "client/link/listener.h"
+#include "client/message/attention.h"
 #include "client/message/departures.h"
 #include "proto/coord.pb-c.h"
 #include "proto/limits.h"
@@ -36,7 +37,7 @@ struct message {
     /* Called once, in any thread and with the exchange locked. A failure's text is that thread's last error. */
     void (*ended)(struct message *message, coord_status status);
     void *context;
-    const atomic_bool *awaited; /* false while the program has started it and is not waiting; may be NULL */
+    const struct attention *attention; /* NULL if its caller blocks until it ends */
 
     /* The exchange's own. */
     enum {
@@ -45,6 +46,7 @@ struct message {
     } state;
     uint64_t number; /* of the send, among its sender's */
     bool carried;    /* the data went with the offer */
+    bool timed_out;
     int64_t since;
     struct message *prev, *next;
 };

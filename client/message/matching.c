@@ -249,7 +249,7 @@ static coord_status start_receive(struct matching *matching, struct message *rec
 void matching_add(struct matching *matching, struct message *message, int64_t now)
 {
     message->state = MESSAGE_UNMATCHED;
-    message->carried = false;
+    message->carried = message->timed_out = false;
     message->number = 0;
     message->since = now;
     DL_APPEND(matching->messages, message);
@@ -280,7 +280,7 @@ coord_status matching_greet(struct matching *matching, int rank)
     return status;
 }
 
-coord_status matching_leave(struct matching *matching, const struct message_group *group)
+coord_status matching_leave(struct matching *matching, const struct message_group *group, int64_t now)
 {
     if (group->id)
         departures_add(&matching->departures, group->id);
@@ -291,8 +291,14 @@ coord_status matching_leave(struct matching *matching, const struct message_grou
     struct message *message, *next;
     char call[MESSAGE_CALL_TEXT];
     DL_FOREACH_SAFE (matching->messages, message, next) {
+        if (!is_within(message->group.id, group))
+            continue;
+        if (message->attention) { /* the leaving thread blocks on it from now on */
+            message->attention = NULL;
+            message->since = now;
+        }
         bool others_may_take_it = message->sends && message_partner(message) != matching->rank;
-        if (is_within(message->group.id, group) && message->state == MESSAGE_UNMATCHED && !others_may_take_it)
+        if (message->state == MESSAGE_UNMATCHED && !others_may_take_it)
             end(matching, message,
                 fail(COORD_ERR_LEFT, "rank %d left before its %s was answered", matching->rank,
                      message_call(message, call)));
@@ -356,6 +362,23 @@ coord_status matching_place(struct matching *matching, int from, struct packet *
     return COORD_OK;
 }
 
+/* Whether a packet of the send is still queued, and so may borrow its buffer. */
+static bool is_being_written(const struct partner *partner, const struct message *send)
+{
+    for (const struct packet *packet = partner->outgoing; packet; packet = packet->next)
+        if (packet->header.number == send->number &&
+            (packet->header.kind == PACKET_OFFER || packet->header.kind == PACKET_DATA))
+            return true;
+    return false;
+}
+
+/* A receiver answers a packet only once it has all of it: with ASK if it lacks the data, and otherwise with TAKEN. */
+static bool answer_fits(const struct partner *partner, const struct message *send, enum packet_kind answer)
+{
+    bool lacks_data = send->state == MESSAGE_UNMATCHED && !send->carried && bytes_of(send) > 0;
+    return answer == (lacks_data ? PACKET_ASK : PACKET_TAKEN) && !is_being_written(partner, send);
+}
+
 coord_status matching_take(struct matching *matching, int from, const struct packet_header *header)
 {
     struct partner *partner = &matching->partners[from];
@@ -367,7 +390,7 @@ coord_status matching_take(struct matching *matching, int from, const struct pac
         return add_offer(matching, offer);
     }
     struct message *message = find(matching, header->kind != PACKET_DATA, from, header->number);
-    if (!message)
+    if (!message || (message->sends && !answer_fits(partner, message, header->kind)))
         return malformed(matching, from);
     switch (header->kind) {
     case PACKET_ASK:

@@ -64,7 +64,7 @@ coord_status matching_note_leaver(struct matching *matching, int rank, uint64_t 
 coord_status matching_greet(struct matching *matching, int rank);
 
 /* This rank leaves; see exchange_leave. */
-coord_status matching_leave(struct matching *matching, const struct message_group *group);
+coord_status matching_leave(struct matching *matching, const struct message_group *group, int64_t now);
 bool matching_has_messages(const struct matching *matching, const struct message_group *group);
 
 /* Ends every message with `status`, and drops all that is queued or offered. */

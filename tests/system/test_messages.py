@@ -282,7 +282,38 @@ def test_a_timeout_that_is_no_one_ranks_fault_evicts_nobody(daemon, commands):
     assert [answer.split()[1] for answer in together(workers, "recover")] == ["3"] * 3
 
 
-def test_a_receive_that_nobody_waits_for_times_out_and_evicts_nobody(daemon):
+@pytest.mark.parametrize("pending", ["receive 0 5 1", "send 0 5 1 0"])
+def test_a_stuck_rank_is_evicted_although_it_has_a_message_pending(daemon, pending):
+    waiter, stuck = team(daemon, 2, "shm", "--on-failure", "shrink", timeout=1)
+    message = stuck.do(f"start {pending}")
+    assert stuck.do(f"test {message}") == "0"
+    assert not waiter.has_output(0.8)  # so the message is the first to be a timeout old
+    waiter.send("sum")
+    assert label(stuck) in waiter.error(Code.TIMEOUT)
+    assert waiter.do("recover").split()[1] == "1"
+
+
+def test_a_rank_that_polls_counts_as_waiting(daemon):
+    waiter, poller = workers = team(daemon, 2, "shm", "--on-failure", "shrink", timeout=1)
+    waiter.send("sum")
+    receive = poller.do("start receive 0 0 1")
+    wait_until(lambda: poller.do(f"test {receive}") == "1")
+    waiter.error(Code.TIMEOUT)
+    assert [answer.split()[1] for answer in together(workers, "recover")] == ["2", "2"]
+
+
+def test_a_started_message_times_out_only_once_the_program_waits(daemon):
+    a, b = team(daemon, 2, timeout=0.5)
+    taken = a.do("start send 1 0 1 7")
+    a.do("start send 1 1 1 8")
+    assert not a.has_output(0.8)
+    a.send(f"wait {taken}")
+    assert (b.do("receive 0 0 1"), a.ok()) == ("0 7", "")
+    a.send("leave")
+    assert "late for rank 0's send with tag 1" in str(daemon.wait_job(a.job, state="failed"))
+
+
+def test_a_receive_that_is_only_polled_times_out_and_evicts_nobody(daemon):
     early, _ = workers = team(daemon, 2, "shm", "--on-failure", "shrink", timeout=1)
     receive = early.do("start receive 1 0 1")
     wait_until(lambda: early.do(f"test {receive}") == "1")
