@@ -25,6 +25,18 @@ static void report_progress(struct worker *worker, const struct group_links *lin
     report->waiting_ms = links->timed_out ? worker->settings.timeout_ms : progress.waiting_ms;
 }
 
+/* The heartbeat borrows from `report` and the generation. */
+static void report_messages(struct worker *worker, struct exchange_report *report, Wire__Heartbeat *heartbeat)
+{
+    struct generation *generation = worker->generation;
+    if (!generation)
+        return;
+    heartbeat->left_groups = generation->departures.groups;
+    heartbeat->n_left_groups = generation->departures.count;
+    if (generation->exchange)
+        exchange_report(generation->exchange, report, heartbeat);
+}
+
 void worker_post_heartbeat(struct worker *worker, struct session *session)
 {
     Wire__Progress reports[LIMIT_SUBGROUPS + 1], *groups[LIMIT_SUBGROUPS + 1];
@@ -41,7 +53,7 @@ void worker_post_heartbeat(struct worker *worker, struct session *session)
     if (request) {
         request->heartbeat->groups = groups;
         request->heartbeat->n_groups = count;
-        messages_report(worker, &messages, request->heartbeat);
+        report_messages(worker, &messages, request->heartbeat);
         for (int slot = 0; slot < ATTACHMENT_SLOTS; slot++)
             if (worker->attachments[slot].object && worker->attachments[slot].kind->report)
                 worker->attachments[slot].kind->report(worker->attachments[slot].object, request->heartbeat);

@@ -128,17 +128,6 @@ void worker_end_messages(struct worker *worker, uint32_t number, const struct me
     worker_unlock(worker);
 }
 
-void messages_report(struct worker *worker, struct exchange_report *report, Wire__Heartbeat *heartbeat)
-{
-    struct generation *generation = worker->generation;
-    if (!generation)
-        return;
-    heartbeat->left_groups = generation->departures.groups;
-    heartbeat->n_left_groups = generation->departures.count;
-    if (generation->exchange)
-        exchange_report(generation->exchange, report, heartbeat);
-}
-
 void messages_close(struct worker *worker, bool leaving)
 {
     if (!worker->generation)

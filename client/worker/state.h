@@ -101,9 +101,6 @@ void links_close(struct worker *worker, struct group_links *links, bool leaving)
 /* links.c */
 void links_describe_peer(struct link_peer *peer, const char *host, uint32_t pid, const Wire__Endpoint *to_dial);
 
-/* messages.c. Needs the lock. Adds to a heartbeat, which borrows from `report` and the generation. */
-void messages_report(struct worker *worker, struct exchange_report *report, Wire__Heartbeat *heartbeat);
-
 /* messages.c. Ends the generation's exchange, if it has one. */
 void messages_close(struct worker *worker, bool leaving);
 
