@@ -43,6 +43,15 @@ with coordclient.join() as group:
     assert "device meta" in refusal(group.allreduce, torch.ones(2, device="meta"))
     assert "to_dense" in refusal(group.allreduce, torch.ones(2).to_sparse())
     assert "expanded" in refusal(group.allreduce, torch.ones(1).expand(3))
+    model = torch.nn.Linear(2, 2)
+    for several in [torch.ones(2)] * 2, tuple(model.parameters()), model.parameters(), model.state_dict(), model:
+        for method in group.allreduce, group.average, group.broadcast:
+            assert "for tensor in model.state_dict().values()" in refusal(lambda values: method(values), several)
+    for tensor in model.state_dict().values():
+        group.broadcast(tensor)
+    assert torch.equal(*torch.as_tensor(group.allgather(model.weight)))
+    assert group.allreduce([torch.tensor(1.5), 2]).tolist() == [3, 4]
+    assert "a call for each" in refusal(group.allreduce, [torch.tensor(1.5)])
     print("right")
 """
 

@@ -83,6 +83,33 @@ def test_numbers_lists_and_uneven_blocks(ranks):
     assert ranks(3, work, hosts=2) == [1, 1, 1]
 
 
+def test_a_list_of_arrays_gives_a_new_array_or_is_refused(ranks):
+    def work(group):
+        ours = [np.full(2, group.rank + 1.0), np.zeros(2)]
+        for method, expected in (group.allreduce, 3), (group.broadcast, 1), (group.average, 1.5):
+            assert method(ours).tolist() == method(tuple(ours)).tolist() == [[expected] * 2, [0, 0]]
+            assert ours[0].tolist() == [group.rank + 1] * 2
+            method([1.0, 2.0])
+            for container in [np.ones(2), np.ones(3)], iter(ours), {"weights": ours[0]}:
+                with pytest.raises(TypeError, match="a call for each array"):
+                    ours = method(container)
+        for container in ours, tuple(ours), [ours, ours]:
+            with pytest.raises(TypeError, match="a call for each array"):
+                group.allreduce(container)
+            with pytest.raises(TypeError, match="a call for each array"):
+                group.average(container, weight=2)
+            with pytest.raises(TypeError, match="a call for each array"):
+                group.broadcast(container, 1 - group.rank)
+        for method in group.start_allreduce, group.start_broadcast, group.reduce, group.receive:
+            assert pytest.raises(TypeError, method, ours).match("a call for each array")
+        if group.rank == 0:
+            group.broadcast(ours)  # the root has no need of the result
+        else:
+            assert group.broadcast(ours).tolist() == [[1, 1], [0, 0]]
+
+    ranks(2, work)
+
+
 @pytest.mark.parametrize("op, refusal", [(lambda a, b: np.max([a, b]), "a value for each"), (np.hypot, "float64")])
 def test_a_functions_result_is_neither_repeated_nor_rounded(ranks, op, refusal):
     for error in ranks(2, lambda group: group.allreduce(np.arange(1000), op), raising=True):

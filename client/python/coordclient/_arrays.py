@@ -14,6 +14,7 @@ TYPES = ("int32", "int64", "float32", "float64", "int8", "uint8", "uint32", "uin
 TENSOR_BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # stands for PyTorch's
 # A dtype's name takes microseconds to make.
 _codes: dict[object, int] = {np.dtype(bool): TYPES.index("uint8"), TENSOR_BFLOAT16: TYPES.index("bfloat16")}
+_ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__", "__dlpack__"
 
 
 def type_code(array: Array) -> int:
@@ -26,6 +27,19 @@ def type_code(array: Array) -> int:
 
 def is_tensor(values: object) -> bool:
     return isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_array(values: object) -> bool:
+    """As opposed to a number or a list, which nobody expects to change."""
+    if isinstance(values, np.generic | bytes):
+        return False
+    if any(hasattr(values, name) for name in _ARRAY_PROTOCOLS):
+        return True
+    try:
+        memoryview(values)  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
 
 
 def _view_of_tensor(tensor: Any) -> Array:

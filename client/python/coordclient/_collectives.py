@@ -1,5 +1,6 @@
 """The collectives. Every rank must make the same calls in the same order, on arrays of the same type."""
 
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p
 from functools import partial
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from . import _native
 from ._arrays import TYPES, Array, address, as_array, exact_integers, for_caller, is_tensor, plain, type_code
 from ._calls import Calls, Kind, Request
+from ._containers import refuse_container, stacked
 from ._handle import Guard
 from ._library import check, coord_reducer, integer, lib, memory
 from ._target import Target, result_for
@@ -89,7 +91,7 @@ class Collectives(Calls):
         if type(op) is str and op in OPS:
             if (result := _native.allreduce(self._handle, values, out, OPS[op])) is not None:
                 return result
-        target = Target(_counted(values, op) if out is None else out)
+        target = Target(stacked(_counted(values, op), sys._getframe(1)) if out is None else out)
         source = work = target.work
         if out is not None:
             source = plain(values)
@@ -110,6 +112,7 @@ class Collectives(Calls):
     def reduce(self, values: Any, op: OpName = "sum", root: int = 0) -> Any:
         """`allreduce` whose result only rank `root` gets. The others keep their values, and get None."""
         root, values = integer(root, "root"), _counted(values, op)
+        refuse_container(values)
         target = Target(values) if root == self.rank else None
         work = target.work if target else plain(values)
         out = address(work) if target else 0
@@ -121,6 +124,7 @@ class Collectives(Calls):
         if root != self.rank:
             target = Target(values)
             return target.work, target.finish
+        refuse_container(values)
         array = as_array(values)
         return plain(array), partial(result_for, values, array)
 
@@ -138,6 +142,7 @@ class Collectives(Calls):
         root = integer(root, "root")
         if (result := _native.broadcast(self._handle, values, root)) is not None:
             return result
+        values = stacked(values, None if root == self.rank else sys._getframe(1))
         work, finish = self._broadcast_buffer(values, root)
         self._run(Kind.BROADCAST, 0, address(work), work.size, type_code(work), rank=root)
         return finish()
@@ -246,6 +251,7 @@ class Collectives(Calls):
         """Replaces floats by their weighted mean over the ranks, and returns them."""
         if (result := _native.average(self._handle, values, float(weight))) is not None:
             return result
+        values = stacked(values, sys._getframe(1))
         target = Target(float(values) if isinstance(values, int) else values)  # as sum() gives for no rows
         work = target.work
         if TYPES[type_code(work)] not in ("float16", "bfloat16"):

@@ -4,22 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, as_array, is_tensor, plain, writable, write_back
-
-_ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__", "__dlpack__"
-
-
-def _is_array(values: object) -> bool:
-    """As opposed to a number or a list, which nobody expects to change."""
-    if isinstance(values, np.generic | bytes):
-        return False
-    if any(hasattr(values, name) for name in _ARRAY_PROTOCOLS):
-        return True
-    try:
-        memoryview(values)  # type: ignore[arg-type]
-    except TypeError:
-        return False
-    return True
+from ._arrays import Array, as_array, is_array, is_tensor, plain, writable, write_back
+from ._containers import refuse_container
 
 
 def _is_writable_view(array: Array, values: Any) -> bool:
@@ -48,7 +34,8 @@ class Target:
         self._values, self._needs_assigning = values, False
         if isinstance(values, np.ndarray) or is_tensor(values):
             self._array = writable(values)
-        elif not _is_array(values):
+        elif not is_array(values):
+            refuse_container(values)
             self._array = np.array(values)
         elif _is_writable_view(view := as_array(values), values):
             self._array = view
