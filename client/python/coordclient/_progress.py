@@ -6,7 +6,9 @@ off the library's own refusals of a commit in mid-batch and before a window's ro
 
 import threading
 import weakref
+from collections import deque
 from enum import Enum, auto
+from typing import Any
 
 from . import _native
 from ._batch import Batch, Delivery, Position
@@ -67,6 +69,8 @@ class Reading:
         self.given_with_delivery = 0
         self.given_in_batches = 0
         self.earlier: list[weakref.ref[Batch]] = []  # the batches before it, since the last commit
+        self.has_loader_loop = False  # a loop over a ReaderLoader has begun
+        self.in_loader: deque[Any] | None = None  # the batches that a ReaderLoader has read, and not given to its loop
 
     def note_delivery(self, delivery: Delivery, given: int) -> None:
         if self.delivery and self.delivery.batch:

@@ -56,7 +56,12 @@ class Reader(_native.Records):
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a reader cannot be copied or sent to another process; {LOADER_ADVICE}")
 
+    def _check_no_loader_is_ahead(self) -> None:
+        if self._reading.in_loader:
+            raise RuntimeError("a ReaderLoader has read ahead, so this loop would miss records: call reader.rewind()")
+
     def __iter__(self) -> "Reader":
+        self._check_no_loader_is_ahead()
         self._stale_threads.discard(threading.current_thread())
         return self
 
@@ -92,6 +97,7 @@ class Reader(_native.Records):
         if prepare is not None and not callable(prepare):
             raise TypeError(f"prepare needs a function, not {type(prepare).__name__}")
         size = integer(size, "a batch's size", 1, 2**63 - 1)
+        self._check_no_loader_is_ahead()
         return self._batches(size, None if columns is None else list(columns), prepare)
 
     def _batches(

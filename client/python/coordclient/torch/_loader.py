@@ -1,6 +1,5 @@
 """A DataLoader over a reader. This process reads, and sends records to the loader's processes in place of indices."""
 
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,11 +7,13 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from .._library import integer
-from .._progress import Reading
 from .._reader import Reader
 
-# The batches that were read and not yet given to a loop. They outlast a `break`, but no rewind or recovery.
-_read_ahead: "weakref.WeakKeyDictionary[Reading, deque[Any]]" = weakref.WeakKeyDictionary()
+# A second loop would lack what the first was given, while one over a plain DataLoader starts from the beginning.
+SECOND_LOOP = (
+    "an earlier loop over a ReaderLoader has used some or all of this pass: call reader.rewind() after each epoch, and "
+    "after a look at next(iter(loader)). To go on where a loop stopped, keep one `batches = iter(loader)` for both"
+)
 
 
 def pack(batch: Any) -> list[bytes] | bytes:
@@ -50,20 +51,24 @@ class _Sampler:
     def __init__(self, reader: Reader, size: int, columns: list[str] | None) -> None:
         self._reader, self._size, self._columns = reader, size, columns
 
+    def _batches(self) -> Iterator[Any]:
+        return self._reader._batches(self._size, self._columns, None)
+
     def pending(self) -> deque[Any]:
         """The batches that were read ahead: at least one, unless the pass is at its end."""
-        reader = self._reader
-        if reader._reading not in _read_ahead:
+        reader, reading = self._reader, self._reader._reading
+        if reading.in_loader is None:
             reader.consumed(reader.position())
-        pending = _read_ahead.setdefault(reader._reading, deque())
-        if not pending and (batch := next(reader.batches(self._size, columns=self._columns), None)) is not None:
+            reading.in_loader = deque()
+        pending = reading.in_loader
+        if not pending and (batch := next(self._batches(), None)) is not None:
             pending.append(batch)
         return pending
 
     def __iter__(self) -> Iterator[list[bytes] | bytes]:
         pending = self.pending()
         yield from map(pack, list(pending))
-        for batch in self._reader.batches(self._size, columns=self._columns):
+        for batch in self._batches():
             pending.append(batch)
             yield pack(batch)
 
@@ -72,7 +77,7 @@ class ReaderLoader(DataLoader):
     """A DataLoader over the rest of a reader's pass, for which a commit counts the batches that the loop was given.
 
     `collate_fn` gets each batch of `reader.batches(batch_size, columns=columns)`, in a loader process if `num_workers`
-    is above 0. The other `options` are DataLoader's. Call `reader.rewind()` for the next epoch.
+    is above 0. The other `options` are DataLoader's. A pass has one loop: call `reader.rewind()` before the next.
     """
 
     def __init__(
@@ -88,8 +93,15 @@ class ReaderLoader(DataLoader):
             raise TypeError(f"ReaderLoader needs a reader from group.reader(), not {type(reader).__name__}")
         if options.get("shuffle") or not options.get("in_order", True):
             raise ValueError("a ReaderLoader keeps the reader's order, as commits need: shuffle with --shuffle SEED")
+        if options.get("drop_last"):
+            raise ValueError("a ReaderLoader has no drop_last: in the loop, skip a batch of fewer than batch_size rows")
+        if options.get("sampler") is not None or options.get("batch_sampler") is not None:
+            raise ValueError("a ReaderLoader takes no sampler: the reader already gives this rank its share")
+        if isinstance(columns, str):
+            raise TypeError("columns must be a list of names, not one string")
+        options.pop("sampler", None)
         self._reader = reader
-        sampler = _Sampler(reader, integer(batch_size, "batch_size", 1), columns)
+        sampler = _Sampler(reader, integer(batch_size, "batch_size", 1), None if columns is None else list(columns))
         super().__init__(_Records(), batch_size=None, sampler=sampler, collate_fn=collate_fn or _unchanged, **options)
 
     def __len__(self) -> int:
@@ -100,8 +112,13 @@ class ReaderLoader(DataLoader):
 
     def __iter__(self) -> Iterator[Any]:
         reader = self._reader
-        while pending := self.sampler.pending():
+        if reader._reading.has_loader_loop:
+            raise RuntimeError(SECOND_LOOP)
+        while True:
             reading = reader._reading
+            reading.has_loader_loop = True
+            if not (pending := self.sampler.pending()):
+                return
             for prepared in super().__iter__():
                 reader.consumed(pending.popleft())
                 left = len(pending), reader._count_given()
