@@ -85,12 +85,13 @@ def test_commits_count_what_the_loop_was_given(request, jobs, source, policy, wo
     assert all(worker.result() == [2] for worker in outlive(jobs, started, policy, 1))
 
 
-def test_a_break_loses_nothing_and_a_running_loop_follows_a_recovery(jobs, text):
+def test_a_kept_iterator_loses_nothing_and_a_running_loop_follows_a_recovery(jobs, text):
     program = """
 with coordclient.join() as group, group.reader() as reader:
     group.recover()
-    seen = next(iter(ReaderLoader(reader, 10, collate_fn=parse, num_workers=2))).tolist()
-    for number, rows in enumerate(ReaderLoader(reader, 100, collate_fn=parse, num_workers=2)):
+    batches = iter(ReaderLoader(reader, 100, collate_fn=parse, num_workers=2))
+    seen = next(batches).tolist()
+    for number, rows in enumerate(batches):
         seen += rows.tolist()
         if number == 2:
             group.commit(json.dumps(seen).encode())
@@ -205,10 +206,49 @@ def test_a_mistake_with_a_reader_is_named(jobs, text, old, new, cause):
     assert cause in jobs.start(START + TRAINING.replace(old, new), 1, *text)[0].error()
 
 
-def test_two_loops_over_one_loader_are_refused(jobs, text):
+def test_a_second_loop_gets_the_whole_pass_or_is_refused(jobs, text):
     program = """
-with coordclient.join() as group:
-    loader = ReaderLoader(group.reader(), 10, num_workers=1)
-    list(zip(loader, loader))
+def refusal(call):
+    try:
+        call()
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+
+with coordclient.join() as group, group.reader() as reader:
+    for workers in 0, 1:
+        loader = ReaderLoader(reader, 500, collate_fn=parse, num_workers=workers)
+        next(iter(loader))
+        assert "reader.rewind()" in refusal(lambda: list(loader))
+        assert "reader.rewind()" in refusal(lambda: list(ReaderLoader(reader, 10)))
+        if workers:
+            assert all("has read ahead" in refusal(loop) for loop in (lambda: list(reader), lambda: reader.batches(9)))
+        reader.rewind()
+        assert torch.cat(list(loader)).tolist() == list(range(ROWS))
+        assert "reader.rewind()" in refusal(lambda: list(loader))
+        reader.rewind()
+        assert "an earlier loop" in refusal(lambda: list(zip(loader, loader)))
+        reader.rewind()
+        assert "used elsewhere" in refusal(lambda: list(zip(loader, reader)))
+        reader.rewind()
+    assert "has no drop_last" in refusal(lambda: ReaderLoader(reader, 10, drop_last=True))
+    assert "takes no sampler" in refusal(lambda: ReaderLoader(reader, 10, sampler=[0]))
+    print(sum(map(len, ReaderLoader(reader, 500, drop_last=False, sampler=None))))
 """
-    assert "used elsewhere" in jobs.start(START + program, 1, *text)[0].error()
+    assert jobs.start(START + program, 1, *text)[0].result() == ROWS
+
+
+def test_an_exception_in_a_loaders_process_is_reported_in_one_line(jobs, text):
+    program = """
+def fail(batch):
+    try:
+        return {}["label"]
+    except KeyError as error:
+        raise ValueError("no label") from error
+
+with coordclient.join() as group:
+    if group.rank == 1:
+        list(ReaderLoader(group.reader(), 10, collate_fn=fail, num_workers=1))
+    group.barrier()
+"""
+    cause = "ValueError: Caught ValueError in DataLoader worker process 0. ValueError: no label"
+    assert jobs.start(START + program, 2, *text)[0].error().strip().endswith(cause)

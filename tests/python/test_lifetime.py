@@ -23,7 +23,7 @@ def test_abort_job_gives_the_others_its_message(ranks):
 def test_an_exception_aborts_with_its_message(ranks, daemon):
     def work(group):
         if group.rank == 1:
-            raise ValueError("bad row \0 \udcff")
+            raise ValueError("bad\n\trow \0 \udcff")
         group.barrier()
 
     theirs, ours = ranks(2, work, raising=True)

@@ -1,6 +1,7 @@
 """Keeps Python code from using a C object that is freed or busy, and exceptions from vanishing in C's callbacks."""
 
 import os
+import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from . import _native
 from ._library import Error, check, lib
 
 LOADER_ADVICE = "in place of a DataLoader over a reader, use coordclient.torch.ReaderLoader"
+# From the first traceback's heading to the last indented line of the last one, since exceptions may be chained.
+_QUOTED_TRACEBACK = re.compile(r"(?:Original )?Traceback \(most recent call last\):(?s:.*)\n  File .*(?:\n  .*)*")
 _counting = threading.RLock()
 _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 
@@ -94,9 +97,18 @@ def close_readers() -> None:
             handle.close()
 
 
+def _one_line(error: BaseException) -> str:
+    """A DataLoader puts its process's whole traceback into the message. Only the exception at its end is kept."""
+    message = str(error)
+    if traceback := _QUOTED_TRACEBACK.search(message):
+        message = message[: traceback.start()] + message[traceback.end() :]
+    lines = filter(None, map(str.strip, message.splitlines()))
+    return f"{type(error).__name__}: {' '.join(lines)}".removesuffix(": ")
+
+
 def abort(group: Handle, reason: BaseException | str, job: bool = False) -> None:
     if not isinstance(reason, str):
-        reason = f"{type(reason).__name__}: {reason}".removesuffix(": ")
+        reason = _one_line(reason)
     if group.is_open:
         message = reason.replace("\0", " ").encode(errors="backslashreplace")
         group.call(lib.coord_abort_job if job else lib.coord_abort, message)
