@@ -7,7 +7,7 @@ import pytest
 from harness import ROOT
 
 WORKER = """
-import coordclient, torch
+import coordclient, numpy as np, torch
 
 def refusal(method, tensor):
     try:
@@ -28,6 +28,7 @@ with coordclient.join() as group:
             for method, factor in (
                 (group.allreduce, 3),
                 (group.average, 1.5),
+                (lambda tensor: group.allreduce(tensor, np.maximum), 2),
                 (lambda tensor: group.broadcast(tensor, 1), 2),
                 (lambda tensor: group.start_allreduce(tensor).wait(), 3),
                 (lambda tensor: group.allreduce(tensor.detach().clone(), out=tensor), 3),
@@ -43,6 +44,9 @@ with coordclient.join() as group:
     assert "device meta" in refusal(group.allreduce, torch.ones(2, device="meta"))
     assert "to_dense" in refusal(group.allreduce, torch.ones(2).to_sparse())
     assert "expanded" in refusal(group.allreduce, torch.ones(1).expand(3))
+    assert "int64 to hold an average" in refusal(group.average, torch.tensor(3))
+    assert "allreduce(flags * 1)" in refusal(group.allreduce, torch.tensor(True))
+    assert group.allreduce(torch.tensor(True) * 1) == 2
     model = torch.nn.Linear(2, 2)
     for several in [torch.ones(2)] * 2, tuple(model.parameters()), model.parameters(), model.state_dict(), model:
         for method in group.allreduce, group.average, group.broadcast:

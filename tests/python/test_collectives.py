@@ -120,6 +120,16 @@ def test_the_average_of_a_whole_number(ranks):
     assert ranks(2, lambda group: group.average(2.5 if group.rank else 0)) == [1.25] * 2
 
 
+def test_integers_are_averaged_only_into_a_new_result(ranks):
+    def work(group):
+        for dtype in "int64", "uint8", "bool":
+            with pytest.raises(TypeError, match=f"{dtype} to hold an average"):
+                group.average(np.ones(2, dtype))
+        return group.average([group.rank, 2]).tolist(), group.average(np.int32(group.rank)), group.average(True)
+
+    assert ranks(2, work) == [([0.5, 2], 0.5, 1)] * 2
+
+
 def test_nothing_is_copied(ranks):
     ones = np.ones(1 << 20)
 

@@ -61,6 +61,19 @@ def for_caller(array: Array) -> Any:
     return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
 
 
+def computable_copy(array: Array) -> Array:
+    """NumPy cannot compute with PyTorch's bfloat16, so that becomes float32."""
+    return np.asarray(for_caller(array).float()) if array.dtype == TENSOR_BFLOAT16 else array.copy()
+
+
+def store_computed(array: Array, computed: Array) -> None:
+    """Rounds floats to the array's precision, but never to integers."""
+    if array.dtype == TENSOR_BFLOAT16:
+        for_caller(array).copy_(sys.modules["torch"].from_numpy(computed.astype(np.float32, casting="same_kind")))
+    else:
+        np.copyto(array, computed, casting="same_kind")
+
+
 def as_array(values: ArrayLike) -> Array:
     if type(values) is np.ndarray:
         return values

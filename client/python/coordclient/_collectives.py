@@ -11,7 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import TYPES, Array, address, as_array, exact_integers, for_caller, is_tensor, plain, type_code
+from ._arrays import (
+    TYPES,
+    Array,
+    address,
+    as_array,
+    computable_copy,
+    exact_integers,
+    for_caller,
+    is_array,
+    is_tensor,
+    plain,
+    store_computed,
+    type_code,
+)
 from ._calls import Calls, Kind, Request
 from ._containers import refuse_container, stacked
 from ._handle import Guard
@@ -42,7 +55,10 @@ def _op_code(op: object, values: Array) -> int:
     if not isinstance(op, str) or op not in OPS:
         raise ValueError(f"op must be a function or one of {', '.join(OPS)}, not {op!r}")
     if op == "sum" and values.dtype == bool:
-        raise TypeError("cannot use booleans to hold a sum: convert them to integers, or give op='or'")
+        raise TypeError(
+            "cannot use booleans to hold a sum: give op='or', or for a count convert them to integers, as in "
+            "`count = group.allreduce(flags * 1)`"
+        )
     return OPS[op]
 
 
@@ -67,10 +83,10 @@ class Collectives(Calls):
                 ours, theirs = (
                     np.frombuffer(memory(at, count * source.itemsize), source.dtype) for at in (accumulator, other)
                 )
-                folded = np.asarray(custom(ours.copy(), theirs.copy()))  # copies, since the function might keep them
+                folded = np.asarray(custom(computable_copy(ours), computable_copy(theirs)))  # it might keep them
                 if folded.size != count:
                     raise ValueError(f"op must give a value for each of the {count} pairs it gets, not {folded.size}")
-                np.copyto(ours, folded.reshape(count), casting="same_kind")
+                store_computed(ours, folded.reshape(count))
 
             guard = Guard(self._handle)
             reducer = coord_reducer(partial(guard.run, fold))
@@ -95,8 +111,8 @@ class Collectives(Calls):
         source = work = target.work
         if out is not None:
             source = plain(values)
-            is_array = isinstance(out, np.ndarray) or is_tensor(out)
-            if not is_array or (source.shape, source.dtype) != (work.shape, work.dtype):
+            is_allowed = isinstance(out, np.ndarray) or is_tensor(out)
+            if not is_allowed or (source.shape, source.dtype) != (work.shape, work.dtype):
                 raise ValueError(f"out must be an array of {source.dtype} with shape {source.shape}")
             if np.may_share_memory(source, work):
                 source = source.copy()
@@ -251,9 +267,15 @@ class Collectives(Calls):
         """Replaces floats by their weighted mean over the ranks, and returns them."""
         if (result := _native.average(self._handle, values, float(weight))) is not None:
             return result
-        values = stacked(values, sys._getframe(1))
-        target = Target(float(values) if isinstance(values, int) else values)  # as sum() gives for no rows
+        target = Target(stacked(values, sys._getframe(1)))
         work = target.work
+        if work.dtype.kind in "biu":
+            if is_array(values):
+                raise TypeError(
+                    f"cannot use an array of {work.dtype} to hold an average: convert it to floats, and use the "
+                    "result, as in `mean = group.average(counts * 1.0)`"
+                )
+            return self.average(work.astype(float) if work.ndim else float(work), weight)
         if TYPES[type_code(work)] not in ("float16", "bfloat16"):
             with self._handle as group:
                 check(lib.coord_average(group, address(work), work.size, type_code(work), float(weight)))

@@ -119,7 +119,7 @@ static PyObject *run_in_place(PyObject *group, PyObject *values, struct call cal
     Py_buffer view;
     if (!view_array(values, PyBUF_WRITABLE, &view, &call.type))
         return Py_NewRef(Py_None);
-    if (call.collective == AVERAGE && call.type == COORD_FLOAT16) {
+    if (call.collective == AVERAGE && call.type != COORD_FLOAT32 && call.type != COORD_FLOAT64) {
         PyBuffer_Release(&view);
         return Py_NewRef(Py_None);
     }
