@@ -14,8 +14,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-PAIRS = 9
-BLOCK_SECONDS = 0.1
+PAIRS = 21
+BLOCK_SECONDS = 0.25
 WIDTH, BATCH = 2048, 8
 TRANSPORTS = {"memory": "auto", "tcp": "tcp"}
 
