@@ -48,14 +48,15 @@ with coordclient.join() as group:
     assert "allreduce(flags * 1)" in refusal(group.allreduce, torch.tensor(True))
     assert group.allreduce(torch.tensor(True) * 1) == 2
     model = torch.nn.Linear(2, 2)
-    for several in [torch.ones(2)] * 2, tuple(model.parameters()), model.parameters(), model.state_dict(), model:
+    for several in tuple(model.parameters()), model.parameters(), model.state_dict(), model:
         for method in group.allreduce, group.average, group.broadcast:
             assert "for tensor in model.state_dict().values()" in refusal(lambda values: method(values), several)
     for tensor in model.state_dict().values():
         group.broadcast(tensor)
     assert torch.equal(*torch.as_tensor(group.allgather(model.weight)))
     assert group.allreduce([torch.tensor(1.5), 2]).tolist() == [3, 4]
-    assert "a call for each" in refusal(group.allreduce, [torch.tensor(1.5)])
+    assert group.allreduce([torch.ones(2)] * 2).tolist() == [[2, 2], [2, 2]]
+    assert "a call for each" in refusal(group.allreduce, [torch.ones(2)] * 2)
     print("right")
 """
 

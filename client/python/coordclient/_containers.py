@@ -44,11 +44,11 @@ def stacked(values: Any, caller: FrameType | None) -> Any:
     """A list of arrays as one new array, if the program takes the result; anything else as it is.
 
     `sums, counts = group.allreduce([sums, counts])` is valid, and must leave the list's arrays alone. The same call as
-    a statement would do nothing, so its list stays a list, for `refuse_container`. So does one of tensors, unless they
-    are single numbers. `caller` is the frame that makes the call, or None if it has no need of the result.
+    a statement would do nothing, so its list stays a list, for `refuse_container`. So does one of tensors that
+    need gradients. `caller` is the frame that makes the call, or None if it has no need of the result.
     """
     arrays = _arrays_in(values) if isinstance(values, LISTS) else []
-    if not arrays or any(is_tensor(array) and array.ndim for array in arrays):
+    if not arrays or any(is_tensor(array) and array.requires_grad for array in arrays):
         return values
     if len({np.shape(array) for array in arrays}) > 1 and all(map(is_array, values)):
         return values
