@@ -29,5 +29,6 @@ conda-%:
 	    flock $(PEERS)/lock micromamba create -qy -p $(PEERS)/$* -c conda-forge $(CONDA_$*:%='%') && \
 	    echo '$(CONDA_$*)' >$(PEERS)/$*/packages; }
 
+# A file's tests stay in one process, since they share the peers that it starts.
 test-interop: interop-peers test-programs
-	COORD_PEERS=$(PEERS) $(PYTEST) tests/interop
+	COORD_PEERS=$(PEERS) $(PYTEST) -n 3 --dist loadfile tests/interop
