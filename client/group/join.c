@@ -66,14 +66,14 @@ coord_status coord_leave(coord_group *group)
     }
     close_queues(group);
     messages_end(group);
-    worker_leave(group->worker);
+    coord_status status = worker_leave(group->worker);
     pthread_mutex_destroy(&group->subgroups_lock);
     for (coord_group *next; group; group = next) {
         next = group->next;
         free(group->job_ranks);
         free(group);
     }
-    return COORD_OK;
+    return status;
 }
 
 void coord_abort(coord_group *group, const char *message)

@@ -140,7 +140,8 @@ typedef struct coord_options {
 coord_status coord_join(const coord_options *options, coord_group **group);
 
 /* Flushes what this rank has sent, leaves, and frees the group together with its subgroups, whatever the result. Waits
- * for no peer's call. Given a subgroup it leaves only that. Accepts NULL. */
+ * for no peer's call. Given a subgroup it leaves only that. Accepts NULL. In a job with checkpoints, rank 0 first
+ * writes the last commit. */
 coord_status coord_leave(coord_group *group);
 
 /* Gives up: the other workers' calls fail with COORD_ERR_ABORTED and `message`, which status shows too. The group must

@@ -146,7 +146,7 @@ static void detach_share(void *attachment)
 
 coord_status share_of(coord_group *group, struct share **share)
 {
-    static const struct attachment_kind kind = {ATTACHED_SHARE, make_share, detach_share, report_progress};
+    static const struct attachment_kind kind = {ATTACHED_SHARE, make_share, detach_share, report_progress, NULL};
     void *attachment = NULL;
     coord_status status =
         share_tasks(group) ? worker_attachment(group->worker, &kind, group->job, &attachment) : COORD_OK;

@@ -19,6 +19,7 @@
 #include <string.h>
 
 struct commits {
+    const coord_group *group;
     struct share *share;       /* NULL if the job has no input */
     struct commit kept, spare; /* while has_spare, its plan is that of `kept` */
     bool has_kept, has_spare;
@@ -47,7 +48,19 @@ static void *commits_new(void *group)
         free(commits);
         return NULL;
     }
+    if (commits)
+        commits->group = group;
     return commits;
+}
+
+/* A job's last commit is its result, so it is written whatever the interval. */
+static coord_status commits_finish(void *attachment)
+{
+    struct commits *commits = attachment;
+    bool is_unwritten = commits->has_kept && commits->kept.number > commits->checkpoints.last_good;
+    if (commits->group->rank || !commits->checkpoints.directory || !is_unwritten)
+        return COORD_OK;
+    return checkpoint_write(&commits->checkpoints, &commits->kept);
 }
 
 static coord_status commits_of(coord_group *group, const void *state, size_t size, struct commits **commits)
@@ -56,7 +69,7 @@ static coord_status commits_of(coord_group *group, const void *state, size_t siz
         return fail(COORD_ERR_ARGUMENT, "coord_join failed: %s", error_of_join());
     if (!group || group != group->job || (size && !state))
         return fail(COORD_ERR_ARGUMENT, "commit and recover need the group from coord_join, and the state");
-    static const struct attachment_kind kind = {ATTACHED_COMMITS, commits_new, commits_free, NULL};
+    static const struct attachment_kind kind = {ATTACHED_COMMITS, commits_new, commits_free, NULL, commits_finish};
     void *attachment;
     coord_status status = worker_attachment(group->worker, &kind, group, &attachment);
     if (!status) {

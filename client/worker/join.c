@@ -141,9 +141,27 @@ coord_status worker_join(const coord_options *options, struct group_links *links
     return status;
 }
 
-void worker_leave(struct worker *worker)
+static coord_status finish_attachments(struct worker *worker)
 {
+    worker_lock(worker);
+    enum worker_phase phase = worker->machine.phase;
+    worker_unlock(worker);
+    bool has_failed = phase != PHASE_WORKING && phase != PHASE_ENDED && phase != PHASE_FINISHED;
+    for (int slot = 0; !has_failed && slot < ATTACHMENT_SLOTS; slot++) {
+        void *object = worker->attachments[slot].object;
+        const struct attachment_kind *kind = worker->attachments[slot].kind;
+        coord_status status = object && kind->finish ? kind->finish(object) : COORD_OK;
+        if (status)
+            return worker_fail(worker, WHILE_COMMITTING, status, NULL);
+    }
+    return COORD_OK;
+}
+
+coord_status worker_leave(struct worker *worker)
+{
+    coord_status status = COORD_OK;
     if (worker->session) {
+        status = finish_attachments(worker);
         worker_post_heartbeat(worker, worker->session); /* the last word on our progress */
         worker_lock(worker);
         machine_leave(&worker->machine);
@@ -152,4 +170,5 @@ void worker_leave(struct worker *worker)
         worker_send_leave(worker);
     }
     worker_free(worker);
+    return status;
 }

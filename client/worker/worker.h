@@ -42,7 +42,7 @@ coord_status worker_recover(struct worker *worker, struct group_links *links, st
                             uint64_t *final_commit);
 
 /* Closes all groups' links, tells the daemon, and frees the worker. */
-void worker_leave(struct worker *worker);
+coord_status worker_leave(struct worker *worker);
 
 /* These stay the same from join to leave. */
 uint64_t worker_job_id(const struct worker *worker);
@@ -70,6 +70,7 @@ struct attachment_kind {
     void *(*make)(void *context); /* NULL if memory ran out */
     void (*free)(void *attachment);
     void (*report)(void *attachment, Wire__Heartbeat *heartbeat); /* in the session's thread; may be NULL */
+    coord_status (*finish)(void *attachment);                     /* as a worker leaves with no failure; may be NULL */
 };
 
 /* Gives the worker's one object of that kind, which the first call makes. Any thread may call it. */

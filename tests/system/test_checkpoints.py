@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 import struct
+import sys
 import zlib
 
 import pytest
@@ -196,3 +197,25 @@ def test_stored_checkpoints_resume_in_mid_pass(daemon, tmp_path, sample, size, o
     assert agreed([worker.joined() for worker in workers]).records == 690 * number
     state = agreed(workers, "run 300 2")
     assert state[:3] == totals(records, 2) and bits in (None, state.bits)
+
+
+FINISHES = """
+import shutil, sys, coordclient
+with coordclient.join() as group:
+    state = group.recover()
+    print(len(state))
+    for _ in range(3):
+        group.commit(state := state + b"x")
+    if sys.argv[2:] and group.rank == 0:
+        shutil.rmtree(sys.argv[1])
+        open(sys.argv[1], "w").close()
+"""
+
+
+def test_a_job_that_succeeds_writes_its_last_commit(daemon, tmp_path):
+    saved, package = tmp_path / "saved", {"PYTHONPATH": str(ROOT / "build/python")}
+    run = "run", "-n", 2, "--checkpoint-dir", saved, "--", sys.executable, "-c", FINISHES, saved
+    assert daemon.ctl(*run, env=package).stdout.split()[1::2] == ["0", "0"]
+    assert daemon.ctl(*run, env=package).stdout.split()[1::2] == ["3", "3"]
+    failed = daemon.ctl(*run, "spoil", env=package, status=1)
+    assert "cannot write the checkpoint" in failed.stderr

@@ -281,7 +281,7 @@ def join(
 
     def leave(group: c_void_p) -> None:
         try:
-            lib.coord_leave(group)
+            check(lib.coord_leave(group))
         finally:
             _source.release(source)
             _signals.close_alarm(options.interrupt_fd)
