@@ -157,7 +157,8 @@ def test_a_checkpoint_resumes_on_other_workers_but_not_with_other_settings(jobs,
         ("seed=3", "seed=4", "seed (4 and 3)"),
         ("make_dataset()", "make_dataset(1)", "the data set's rows"),
         ("epochs=4", "epochs=0", "past the 0 epochs"),
-        ("NAdam", "Adam", "'NAdam'"),
+        ("NAdam", "Adam", "the optimizer (Adam and NAdam)"),
+        ("lr=0.02", "lr=0.03", "param_groups[0]['lr'] (0.03 and 0.02)"),
     ]:
         assert cause in jobs.start(USUAL.replace(old, new), 1, *options)[0].error()
     assert_same(jobs.start(USUAL, 3, *options, KILL="0@0"), usual)  # it never comes to step 0
@@ -360,6 +361,136 @@ with coordclient.join() as group:
     assert_same(survivors(jobs, workers, policy, 0, 2, 1), expected)
 
 
+@pytest.mark.parametrize("loop", ["for _ in range(job.epoch, EPOCHS)", "while job.epoch < EPOCHS"])
+def test_an_outer_loop_by_the_jobs_epoch_is_resumed_and_replaced(jobs, tmp_path, loop):
+    program = f"""
+with coordclient.join() as group:
+    job, EPOCHS = Elastic(group, model, optimizer, extras=[scheduler]), int(os.environ["EPOCHS"])
+    {loop}:
+        for batch in job.batches(dataset, 50, seed=3):
+            backward(*batch)
+            reach(job.steps)
+            job.step()
+        scheduler.step()
+    report(model, dataset)
+"""
+    program, options = START + BY_EPOCH + program, (*REPLACE, "--checkpoint-dir", tmp_path / "saved")
+    expected = plain(jobs, START + BY_EPOCH + PLAIN_BY_EPOCH)
+    jobs.start(program, 1, *options, EPOCHS=2)[0].result()
+    workers = jobs.start(program, 2, *options, EPOCHS=3, KILL="0@9 1@12")  # it has the first run's last step
+    assert workers[1].wait() == -9
+    assert_same([workers[0], jobs.add(COORD_RANK=1, EPOCHS=3)], expected)
+    for old, new, cause in [
+        ("seed=3", "seed=3, epochs=2", "went on to a later loop after 1"),
+        ("optimizer, 0.5", "optimizer, 0.6", "extras[0]['gamma'] (0.6 and 0.5)"),
+    ]:
+        assert cause in jobs.start(program.replace(old, new), 1, *options, EPOCHS=3)[0].error()
+
+
+def test_a_scaler_dropped_rows_and_a_new_group_of_parameters(jobs):
+    start = """
+optimizer, scaler = torch.optim.SGD(model[2].parameters(), lr=0.1, momentum=0.9), torch.amp.GradScaler("cpu")
+def collate(rows):
+    return torch.utils.data.default_collate([row for row in rows if row[0][0] > -1] or rows)
+def thaw(epoch):
+    if epoch == 1:
+        optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.05})
+"""
+    reference = """
+for epoch in range(3):
+    for inputs, targets in plain_batches(dataset, epoch, collate_fn=collate):
+        model.zero_grad()
+        loss_fn(model(inputs), targets).backward()
+        nn.utils.clip_grad_norm_([each for group in optimizer.param_groups for each in group["params"]], 0.5)
+        optimizer.step()
+    thaw(epoch + 1)
+report(model)
+"""
+    program = """
+with coordclient.join() as group:
+    job = Elastic(group, model, optimizer, extras=[scaler])
+    after = lambda: (thaw(job.epoch), reach(f"epoch{job.epoch}"))
+    for inputs, targets in job.batches(dataset, 50, epochs=3, seed=3, collate_fn=collate, after_epoch=after):
+        scaler.scale(loss_fn(model(inputs), targets)).backward()
+        reach(job.steps)
+        job.step(clip=0.5)
+    report(model)
+"""
+    expected = plain(jobs, START + start + reference)
+    workers = jobs.start(START + start + program, 3, *REPLACE, KILL="1@epoch1 0@12")
+    assert_same(survivors(jobs, workers, REPLACE, 1, 0), expected)
+
+
+def test_ranks_draw_their_own_numbers_but_share_an_update_and_the_statistics_at_a_break(jobs):
+    program = """
+import random
+torch.manual_seed(0), np.random.seed(0), random.seed(0)
+model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Linear(8, 1))
+optimizer, drawn = torch.optim.SGD(model.parameters(), lr=0.05), []
+with coordclient.join() as group:
+    job = Elastic(group, model, optimizer)
+    for inputs, targets in job.batches(dataset, 50, epochs=3):
+        drawn += torch.rand(1).item(), np.random.rand(), random.random()
+        loss_fn(model(inputs), targets).backward()
+        if job.step(clip=lambda: model[0].bias.grad.add_(torch.randn(8))) and job.steps == 8:
+            break
+    assert len(set(group.allgather(np.array(drawn)).flat)) == 2 * 3 * 8
+    report(model, later=torch.rand(1).item())
+"""
+    workers = jobs.start(START + program, 2)
+    assert_same(workers, workers[0].result())
+
+
+# Each loss, of 10 rows out of 20, with its weight and words of its verdict.
+LOSSES = [
+    ("F.mse_loss(out, y)", None, ""),
+    ("F.mse_loss(out, y, reduction='sum') / len(y)", None, ""),
+    ("F.cross_entropy(out, k, label_smoothing=0.1) + F.cross_entropy(out, y.softmax(1))", None, ""),
+    ("F.kl_div(out, y.abs(), reduction='batchmean')", None, ""),
+    ("F.l1_loss(out, y) + 0.1 * sum(each.square().sum() for each in model.parameters())", None, ""),
+    ("(out - y).square().mean(0).sum() + (out - y).square().sum(-1).mean()", None, ""),
+    ("torch.stack([F.mse_loss(out, y), F.huber_loss(out, y)]).mean()", None, ""),
+    ("F.mse_loss(torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False), y)", None, ""),
+    ("F.mse_loss(torch.utils.checkpoint.checkpoint(torch.tanh, out, use_reentrant=True), y)", None, ""),
+    ("F.cross_entropy(out, k, ignore_index=0, label_smoothing=0.1)", 6, ""),
+    ("F.cross_entropy(out, k, weight=torch.tensor([1.0, 2, 4]))", 22, ""),
+    ("F.binary_cross_entropy_with_logits(out, y, reduction='sum')", None, "sums over"),
+    ("0.5 * (out - y).square().sum()", None, "sums over"),
+    ("F.mse_loss(out, y) - 0.5 * out.exp().sum()", None, "sums over"),
+    ("F.cross_entropy(out, k, reduction='sum') / 20", None, "divided by 20"),
+    ("F.cross_entropy(out, k, weight=torch.tensor([1.0, 2, 4]))", None, "22 here"),
+    ("F.cross_entropy(out, k.where(k > 0, -100))", None, "6 here"),
+    ("(out - y)[k > 0].square().mean()", None, "divided by 18"),
+    ("(out[:, 0] * (k > 0)).sum() / (k > 0).sum()", None, "divided by 6"),
+    ("F.cross_entropy(out, k, ignore_index=0) + F.mse_loss(out, y)", 7, "a term of the loss is not"),
+]
+
+
+@pytest.mark.parametrize("jobs", ["torch", "torch_old"], indirect=True)
+def test_which_losses_are_means(jobs):
+    program = f"""
+        import json, warnings, torch, torch.utils.checkpoint, torch.nn.functional as F
+        from coordclient.torch._loss_watch import LossWatch
+        warnings.simplefilter("error", RuntimeWarning)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 10), torch.nn.Linear(10, 3))
+        x, y, k = torch.randn(10, 4), torch.randn(10, 3), torch.arange(10) % 3
+        verdicts, backward = [], torch.autograd.backward
+        for loss, weight, _ in {LOSSES}:
+            watch, out = LossWatch(model), model(x)
+            watch.begin_batch()
+            eval(loss).backward()
+            try:
+                verdicts.append(watch.mistake(10, 20, weight, 1) or "")
+            except RuntimeWarning as warning:
+                verdicts.append(str(warning))
+            watch.end_batch()
+        assert torch.autograd.backward is backward
+        print(json.dumps(verdicts))
+    """
+    for (loss, _, words), verdict in zip(LOSSES, plain(jobs, program), strict=True):
+        assert words in verdict and bool(words) == bool(verdict), (loss, verdict)
+
+
 SIMPLE = """
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 with coordclient.join() as group:
@@ -389,7 +520,12 @@ MISTAKES = {
     "splits": ("(dataset,", "(torch.utils.data.random_split(dataset, [0.8, 0.2])[0],", "the data set's rows"),
     "loader": ("(dataset,", "(plain_batches(dataset, 0),", "not DataLoader"),
     "empty": ("(dataset,", "([],", "0 rows gives no batch"),
-    "lone break": ("job.step()", "job.step()\n        if group.rank: break", "left"),
+    "lone break": ("job.step()", "job.step()\n        if group.rank: break", "must `break` in the same step"),
+    "sum": ("targets)\n", "targets, reduction='sum')\n", "the loss sums over this rank's rows"),
+    "divided": ("seed=3):\n        loss = loss_fn(model(inputs), targets)",
+                "micro_batches=3):\n        loss = loss_fn(model(inputs), targets) / 3", "leave out `/ 3`"),
+    "scaler": ("with ", "s = torch.amp.GradScaler('cpu')\nwith ", "GradScaler is not among the extras"),
+    "average": ("with ", "a = torch.optim.swa_utils.AveragedModel(model)\nwith ", "AveragedModel is not among"),
     "two jobs": ("    for ", "    Elastic(group, model, optimizer)\n    for ", "a job has one Elastic"),
     "used up": ("job.batches(dataset, batch_size=50, epochs=2, seed=3)",
                 "(x for loop in [job.batches(dataset, 50)] * 2 for x in loop)", "used up"),

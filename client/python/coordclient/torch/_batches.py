@@ -1,9 +1,7 @@
 """Global batches, and this rank's share of each, from a map-style data set or from a reader."""
 
-import random
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +13,7 @@ from .._arrays import Array
 from .._group import Group
 from .._reader import Reader
 from ._loader import ReaderLoader, pack, unpack
+from ._randomness import seeded
 from ._values import broadcast_bytes, decode, encode, leaves
 
 LEAST_ROWS = 2  # in a part of a batch, where it has as many: batch norm refuses a single row
@@ -26,6 +25,7 @@ class Part(NamedTuple):
 
     rows: int
     batch: Any
+    kept_rows: int  # by collate_fn
 
 
 class Share(NamedTuple):
@@ -59,6 +59,26 @@ def cut(rows: int, count: int) -> list[slice]:
     return [slice(*pair) for pair in zip(ends, ends[1:], strict=False)]
 
 
+def _kept_rows(batch: Any, rows: int) -> int:
+    """Fewer than `rows` if all the batch's tensors have one smaller length, and do not hold the rows in another way."""
+    shapes = []
+    pending = [batch]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Mapping):
+            pending += value.values()
+        elif isinstance(value, list | tuple):
+            if len(value) == rows:  # an item for each row
+                return rows
+            pending += value
+        elif isinstance(value, torch.Tensor | np.ndarray) and value.ndim and not getattr(value, "is_nested", False):
+            if len(value) >= rows:
+                return rows
+            shapes.append(value.shape)
+    is_time_first = all(shape[1:2] == (rows,) for shape in shapes)
+    return rows if is_time_first or len({shape[0] for shape in shapes}) > 1 else int(shapes[0][0])
+
+
 @dataclass
 class _MakeParts:
     """Cuts a share of rows into micro-batches, and collates each."""
@@ -71,7 +91,8 @@ class _MakeParts:
         for piece in cut(len(rows), self.count):
             size = 0 if is_stand_in else piece.stop - piece.start
             chosen = rows[piece] if size else rows[:LEAST_ROWS]
-            parts.append(Part(size, self.collate(chosen) if self.collate else chosen))
+            batch = self.collate(chosen) if self.collate else chosen
+            parts.append(Part(size, batch, size and _kept_rows(batch, size)))
         return parts
 
 
@@ -100,20 +121,6 @@ def _as_it_is(share: Share) -> Share:
     return share
 
 
-@contextmanager
-def _fixed_randomness() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    random.seed(0)
-    np.random.seed(0)
-    torch.default_generator.manual_seed(0)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
-
-
 def _magnitude(leaf: Any) -> float:
     """A number that rounding in the making of a row changes little, and another row much."""
     if isinstance(leaf, str | bytes):
@@ -137,7 +144,7 @@ class DatasetBatches:
             raise ValueError(f"a data set of {self._length} rows gives no batch")
 
     def _sample(self) -> list[float]:
-        with _fixed_randomness():
+        with seeded(0):
             indices = np.linspace(0, self._length - 1, SAMPLED_ROWS, dtype=np.int64).tolist()
             return [float(sum(map(_magnitude, leaves(self._dataset[index])))) for index in indices]
 

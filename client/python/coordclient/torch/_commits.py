@@ -1,7 +1,8 @@
 """Keeps an elastic job's ranks at one place in the program: commits, recoveries, and meeting at the start of a loop.
 
 A newcomer runs the program from its first line. It passes over the loops that the last commit has behind it, and takes
-that commit's state in the loop where it was made.
+that commit's state in the loop where it was made. On the way it sees the epochs and steps that the others saw there,
+so a program that decides by them makes the same calls.
 """
 
 import json
@@ -19,16 +20,26 @@ from ._values import allgather_bytes, broadcast_bytes
 # The failures that end a generation. Under --on-failure fail, the recovery then raises the same cause.
 RECOVERABLE = {Code.TIMEOUT, Code.LOST, Code.LEFT, Code.ABORTED, Code.LINK, Code.REGROUP, Code.ROLLBACK}
 WORK_PER_COMMIT = 40  # times a commit's own duration, so that commits cost 2.5%
+SAME_SETTINGS = "give the same arguments, or another --checkpoint-dir"
+LONE_BREAK = (
+    "If a rank left the loop over job.batches early: all must `break` in the same step, as by job.steps or job.loss"
+)
 
 
 class Commits:
     def __init__(self, group: Group, state: State) -> None:
         self._group, self._state = group, state
         self._due = 0.0
-        self.progress = Progress()  # where this rank is
-        self._keep(group.recover(state.save(self.progress)))
+        hyperparameters = state.hyperparameters()
+        self._keep(group.recover(state.save(Progress(hyperparameters=hyperparameters))))
+        began_with = self._committed.hyperparameters
+        # Another release of PyTorch may have other names.
+        if found := difference(
+            {name: each for name, each in hyperparameters.items() if name in began_with}, began_with
+        ):
+            raise Error(f"this worker and the job's start differ in {found}: {SAME_SETTINGS}", Code.MISMATCH)
         state.load_model(self._last)
-        self.progress = replace(self._committed)
+        self.progress = Progress(hyperparameters=began_with)  # where this rank is
 
     def _keep(self, commit: bytes) -> None:
         self._last, self._committed = commit, progress_of(commit)
@@ -44,9 +55,14 @@ class Commits:
 
     def recover(self, error: Error) -> None:
         """Collective. `meet` comes next."""
-        if error.code not in RECOVERABLE:
-            raise error
-        self._keep(self._group.recover())
+        try:
+            if error.code not in RECOVERABLE:
+                raise error
+            self._keep(self._group.recover())
+        except Error as final:
+            if final.code == Code.LEFT or (final.code == Code.MISMATCH and self.progress.batch):
+                raise Error(f"{final}. {LONE_BREAK}", final.code) from None
+            raise
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -80,35 +96,48 @@ class Commits:
     def is_past(self, loop: int) -> bool:
         return self._committed.loop > loop
 
+    def skip(self, loop: int, settings: dict[str, Any], epochs: int) -> None:
+        """Passes over a loop that the last commit has behind it."""
+        end = self._committed.at_end_of(loop)
+        self._check_resumable(end, settings, epochs)
+        done = end.epoch - end.first_epoch
+        if end.is_finished and not end.is_stopped and epochs != done:
+            raise Error(
+                f"this loop has {epochs} epochs, but the job went on to a later loop after {done}: {SAME_SETTINGS}",
+                Code.MISMATCH,
+            )
+        self.progress = end
+
     def meet(self, loop: int, settings: dict[str, Any], epochs: int, rewind: Callable[[], None]) -> bool:
         """Collective, at the start of a loop and after a recovery. Takes the job's state; False if the loop is over."""
         while True:
             committed = self._committed
             if self.is_past(loop):
                 self._state.load_model(self._last)
-                self.progress = replace(committed)
+                self.skip(loop, settings, epochs)
                 return False
             if committed.loop == loop:
-                self._check_resumable(settings, epochs)
+                self._check_resumable(committed, settings, epochs)
                 if committed.is_stopped or committed.epoch == committed.first_epoch + epochs:
                     self._go_back()
                     return False  # with no collective, since the others may have left
             try:
                 if self._are_all_here(loop, settings, epochs, rewind):
                     self._go_back()
-                    self.progress.is_finished = False
+                    self.progress.is_finished = not epochs
                     return True
             except Error as error:
                 self.recover(error)
 
-    def _check_resumable(self, settings: dict[str, Any], epochs: int) -> None:
+    @staticmethod
+    def _check_resumable(committed: Progress, settings: dict[str, Any], epochs: int) -> None:
         """Only this worker fails, since it may be a newcomer that the job can do without."""
-        committed = self._committed
-        advice = "give the same arguments, or another --checkpoint-dir"
         if found := difference(settings, committed.settings):
-            raise Error(f"this loop and the job's last commit differ in {found}: {advice}", Code.MISMATCH)
+            raise Error(f"this loop and the job's last commit differ in {found}: {SAME_SETTINGS}", Code.MISMATCH)
         if (committed.epoch - committed.first_epoch, committed.batch) > (epochs, 0):
-            raise Error(f"the job's last commit is past the {epochs} epochs of this loop: {advice}", Code.MISMATCH)
+            raise Error(
+                f"the job's last commit is past the {epochs} epochs of this loop: {SAME_SETTINGS}", Code.MISMATCH
+            )
 
     def _are_all_here(self, loop: int, settings: dict[str, Any], epochs: int, rewind: Callable[[], None]) -> bool:
         """Collective. If a rank has come to a new loop, its state is committed, and those behind it skip ahead."""
@@ -122,8 +151,5 @@ class Commits:
         if loops[first] > self._committed.loop:
             if self._committed.settings.get("input") == "a reader" and not self._committed.is_finished:
                 rewind()
-            before = self.progress
-            epoch = before.epoch + (before.batch > 0)  # a `break` ends its epoch
-            start = Progress(loop, settings, first_epoch=epoch, epoch=epoch, steps=before.steps, loss=before.loss)
-            self._commit(self._state_of(first, start))
+            self._commit(self._state_of(first, self.progress.next_loop(settings)))
         return min(loops) == max(loops)

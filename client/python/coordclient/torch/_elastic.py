@@ -16,7 +16,9 @@ from .._reader import Reader
 from ._batches import DatasetBatches, Loading, ReaderBatches, Share
 from ._commits import Commits
 from ._gradients import Gradients, Totals
-from ._misuse import BodyWatch, check_objects, check_schedulers
+from ._loss_watch import LossWatch
+from ._misuse import BodyWatch, check_extras, check_objects
+from ._randomness import ALL_RANKS, seed_torch, seeded
 from ._state import State, optimized
 
 SKIPPED_LOOP = (
@@ -73,13 +75,14 @@ class Elastic:
         self._passes_begun = group._progress.passes_begun - len(group._readers())
         self._reader: Reader | None = None
         self._loops = 0
-        self._watch = BodyWatch()
+        self._watch, self._loss_watch = BodyWatch(), LossWatch(model)
+        self._scaler = next((each for each in extras if isinstance(each, torch.amp.GradScaler)), None)
         self._gradients = Gradients(model, [])
         self._step: _Step | None = None
 
     @property
     def epoch(self) -> int:
-        """The number of epochs that are done, in all loops."""
+        """The number of epochs that are done, in all loops up to this place in the program."""
         return self._commits.progress.epoch
 
     @property
@@ -160,13 +163,15 @@ class Elastic:
     ) -> Generator[Any, None, None]:
         commits, loop = self._commits, self._loops
         self._loops += 1
+        settings = source.settings()
         if commits.is_past(loop):
+            commits.skip(loop, settings, epochs)
             warnings.warn(SKIPPED_LOOP, RuntimeWarning, stacklevel=3)
             return
         if self._step:
             raise RuntimeError("another loop over job.batches is still open: end it, or `del` its variable")
-        check_schedulers(self._optimizer, self._extras)
-        settings = source.settings()
+        check_extras(self._model, self._optimizer, self._extras)
+        self._loss_watch.begin_loop()
         with self._watch.watching():
             while commits.meet(loop, settings, epochs, self._rewind):
                 try:
@@ -180,14 +185,17 @@ class Elastic:
     def _run_epoch(self, source: DatasetBatches | ReaderBatches) -> Generator[Any, None, int]:
         """Returns the rank whose buffers are to be kept."""
         progress, root = self._commits.progress, 0
-        for share in source.shares(self._group, progress.epoch, progress.batch):
-            root = share.busiest_rank
-            step = _Step(share)
-            yield from self._run_step(step)
-            if step.failure:
-                raise step.failure
-            if step.is_commit_agreed:  # here the body has also stepped its scheduler
-                self._commits.commit(root)
+        self._gradients.has_statistics = False
+        with seeded(progress.random_seed, self._group.rank, progress.steps):
+            for share in source.shares(self._group, progress.epoch, progress.batch):
+                root = share.busiest_rank
+                step = _Step(share)
+                yield from self._run_step(step)
+                if step.failure:
+                    raise step.failure
+                if step.is_commit_agreed:  # here the body has also stepped its scheduler
+                    self._commits.commit(root)
+                seed_torch(progress.random_seed, self._group.rank, progress.steps)
         return root
 
     def _run_step(self, step: _Step) -> Generator[Any, None, None]:
@@ -198,10 +206,12 @@ class Elastic:
                 self._watch.watch(self._trained())
                 for parameter in optimized(self._optimizer):
                     parameter.grad = None
-                step.rows = part.rows
+                step.rows = part.kept_rows
                 step.parts_given += 1
                 self._watch.is_in_body = True
+                self._loss_watch.begin_batch()
                 yield part.batch
+                self._loss_watch.end_batch()
                 if step.parts_done < step.parts_given:
                     raise RuntimeError(
                         "call job.step() once for each batch; to accumulate, pass micro_batches to job.batches"
@@ -212,8 +222,10 @@ class Elastic:
                     "the loop was left in a step that had failed: `break` only if job.step() returned True, and make "
                     f"collectives of your own in after_epoch. The failure was: {step.failure}"
                 )
+            self._gradients.take_statistics()
             raise
         finally:
+            self._loss_watch.end_batch()
             self._step, self._watch.is_in_body = None, False
 
     def _end_epoch(
@@ -248,30 +260,38 @@ class Elastic:
         batch's last micro-batch, and not if a worker has died, after which the loop goes on from the last commit.
 
         The gradient must be that of a mean over the batch's rows, or else over `weight` things, such as tokens. `loss`
-        is averaged into `job.loss`. `clip` is the global gradient's largest norm, or a function that changes it.
+        is averaged into `job.loss`. `clip` is the global gradient's largest norm, or a function that changes it. With a
+        GradScaler among the extras, it also makes the scaler's calls of unscale_, step and update.
         """
         step = self._step
         if not step or step.parts_done == step.parts_given:
             raise RuntimeError("call job.step() once for each batch, inside the loop over job.batches")
         if weight is not None and not 0 <= float(weight) < math.inf:
             raise ValueError(f"weight must be 0 or more, not {weight}")
-        self._add_part(step, loss, step.rows if weight is None or not step.rows else float(weight))
+        weight = None if weight is None else float(weight)
+        self._check_loss(step, weight)
+        self._add_part(step, loss, step.rows if weight is None or not step.rows else weight)
         if step.parts_done < len(step.share.parts):
             return False
         try:
             ours = Totals(step.weight, step.loss, step.losses, self._commits.is_due())
-            totals = self._gradients.reduce(self._group, ours)
+            totals = self._gradients.reduce(self._group, ours, step.share.busiest_rank)
         except Error as error:
             step.failure = error
             return False
         if totals.weight and all(parameter.grad is None for parameter in self._gradients.parameters):
             raise RuntimeError("no rank has a gradient: call backward() before job.step(), and zero_grad() before that")
-        self._update(clip)
         progress = self._commits.progress
+        seed_torch(progress.random_seed, ALL_RANKS, progress.steps)  # noise in an update must be the same everywhere
+        self._update(clip, self._scaler if totals.weight else None)
         progress.steps, progress.batch = progress.steps + 1, progress.batch + 1
         progress.loss = totals.loss / totals.weight if totals.losses else None
         step.is_commit_agreed = totals.commit_votes > 0
         return True
+
+    def _check_loss(self, step: _Step, weight: float | None) -> None:
+        if mistake := self._loss_watch.mistake(step.rows, step.share.global_rows, weight, len(step.share.parts)):
+            self._commits.fail_job(mistake)
 
     def _add_part(self, step: _Step, loss: torch.Tensor | float | None, weight: float) -> None:
         trained = self._trained()
@@ -288,13 +308,19 @@ class Elastic:
             step.loss += weight * float(loss.detach() if isinstance(loss, torch.Tensor) else loss)
             step.losses += 1
 
-    def _update(self, clip: float | Callable[[], object] | None) -> None:
+    def _update(self, clip: float | Callable[[], object] | None, scaler: torch.amp.GradScaler | None) -> None:
         self._watch.is_in_body = False
+        if scaler:
+            scaler.unscale_(self._optimizer)
         if callable(clip):
             clip()
         elif clip is not None:
             torch.nn.utils.clip_grad_norm_(self._gradients.parameters, clip)
-        self._optimizer.step()
+        if scaler:
+            scaler.step(self._optimizer)
+            scaler.update()
+        else:
+            self._optimizer.step()
         self._watch.is_in_body = True
 
 

@@ -30,11 +30,24 @@ def _sparse_weights(model: torch.nn.Module) -> set[torch.Tensor]:
     return {module.weight for module in model.modules() if isinstance(module, embeddings) and module.sparse}
 
 
+def _statistics(model: torch.nn.Module) -> list[torch.Tensor]:
+    """Those of batch norm."""
+    return [
+        each
+        for name, each in model.named_buffers()
+        if name.endswith(("running_mean", "running_var")) and each.ndim == 1
+    ]
+
+
 class Gradients:
-    """Sums for a fixed list of parameters. Each has a slot in a flat buffer, except sparse embeddings' weights."""
+    """Sums for a fixed list of parameters. Each has a slot in a flat buffer, except sparse embeddings' weights.
+
+    One rank's statistics of batch norm travel with them, since no collective can be made when a `break` ends the loop.
+    """
 
     def __init__(self, model: torch.nn.Module, parameters: list[torch.Tensor]) -> None:
         self.parameters = parameters
+        self._statistics = _statistics(model)
         sparse = _sparse_weights(model)
         sizes: dict[torch.dtype, int] = {}
         offsets: dict[int, int] = {}
@@ -49,10 +62,13 @@ class Gradients:
         precise = (
             torch.float64 if any(_summed_as(each).to_real() == torch.float64 for each in parameters) else torch.float32
         )
-        tail_start = sizes.get(precise, 0)
+        statistics_start = sizes.get(precise, 0)
+        tail_start = statistics_start + sum(each.numel() for each in self._statistics)
         sizes[precise] = tail_start + len(Totals._fields) + 2 * len(parameters)
         buffers = {real: torch.zeros(size, dtype=real) for real, size in sizes.items()}
         self._buffers = [buffer.numpy() for buffer in buffers.values()]
+        self._shared_statistics = buffers[precise][statistics_start:tail_start]
+        self.has_statistics = False  # from the last step
         self._tail = buffers[precise].numpy()[tail_start:]
         self._totals, self._dense_ranks, self._sparse_ranks = np.split(
             self._tail, [len(Totals._fields), len(Totals._fields) + len(parameters)]
@@ -92,7 +108,7 @@ class Gradients:
                 slot.add_(gradient, alpha=weight)
 
     @torch.no_grad()
-    def reduce(self, group: Group, ours: Totals) -> Totals:
+    def reduce(self, group: Group, ours: Totals, root: int) -> Totals:
         """Collective. Gives each parameter the weighted mean of all that was added, or None if no rank added any."""
         self._tail[:] = 0
         self._totals[:] = ours
@@ -101,8 +117,14 @@ class Gradients:
                 (self._sparse_ranks if self._sums[number].is_sparse else self._dense_ranks)[number] = 1
             elif number in self._slots:
                 self._slots[number].zero_()
+        self.has_statistics = False
+        if self._statistics and group.rank == root:
+            torch.cat(self._statistics, out=self._shared_statistics)
+        elif self._statistics:
+            self._shared_statistics.zero_()
         for buffer in self._buffers:
             group.allreduce(buffer)
+        self.has_statistics = True
 
         totals = Totals(*self._totals.tolist())
         # Weights by rows add up to 1 but for rounding, which saves a pass over the gradients.
@@ -140,6 +162,14 @@ class Gradients:
         counts = group.allgather(len(rows))
         rows, values = (torch.from_numpy(group.allgatherv(part.numpy(), counts)) for part in (rows, values))
         return torch.sparse_coo_tensor(rows[None], values, parameter.shape, check_invariants=True).coalesce()
+
+    @torch.no_grad()
+    def take_statistics(self) -> None:
+        """Gives batch norm the statistics that the last step's root had."""
+        if self.has_statistics and self._statistics:
+            shared = self._shared_statistics.split([each.numel() for each in self._statistics])
+            for ours, theirs in zip(self._statistics, shared, strict=True):
+                ours.copy_(theirs)
 
     def forget_sums(self) -> None:
         self._sums.clear()

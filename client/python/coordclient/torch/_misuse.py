@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.swa_utils import AveragedModel
 
 from ._state import optimized
 
@@ -54,7 +55,32 @@ def _has_unknown_scheduler(optimizer: torch.optim.Optimizer, extras: Sequence[An
     return False
 
 
-def check_schedulers(optimizer: torch.optim.Optimizer, extras: Sequence[Any]) -> None:
+def _with_subclasses(kind: type) -> list[type]:
+    return [kind, *(each for subclass in kind.__subclasses__() for each in _with_subclasses(subclass))]
+
+
+def _unknown_helper(model: torch.nn.Module, extras: Sequence[Any]) -> str | None:
+    """The type of a gradient scaler or an averaged model that no commit holds. Each object refers to its class."""
+    kinds = [*_with_subclasses(torch.amp.GradScaler), *_with_subclasses(AveragedModel)]
+    held = [model, *extras, *(each for extra in extras for each in getattr(extra, "__dict__", {}).values())]
+    modules = [module for each in held if isinstance(each, torch.nn.Module) for module in each.modules()]
+    for found in gc.get_referrers(*kinds):
+        if type(found) not in kinds or any(found is extra for extra in extras):
+            continue
+        is_harmless = not found.is_enabled() if isinstance(found, torch.amp.GradScaler) else found in modules
+        if not is_harmless:
+            return type(found).__name__
+    return None
+
+
+def check_extras(model: torch.nn.Module, optimizer: torch.optim.Optimizer, extras: Sequence[Any]) -> None:
+    if _unknown_helper(model, extras):
+        gc.collect()  # it may be one that the program has dropped
+        if kind := _unknown_helper(model, extras):
+            raise ValueError(
+                f"the program's {kind} is not among the extras, so the model would come out wrong: make it first, and "
+                "pass it in Elastic(group, model, optimizer, extras=[...])"
+            )
     if _has_unknown_scheduler(optimizer, extras):
         gc.collect()  # it may be one that the program has dropped
         if _has_unknown_scheduler(optimizer, extras):
