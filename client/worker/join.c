@@ -93,6 +93,7 @@ static coord_status make_identity(struct worker *worker)
     worker->identity.link_version = tuning_digest(&TUNING);
     worker->identity.release = COORD_VERSION;
     worker->identity.lists_when_asked = true;
+    worker->identity.attempt = worker->settings.attempt;
     worker->identity.domain = worker->domain;
     worker->identity.tcp_only = worker->settings.tcp_only;
     worker->identity.tells_launcher = launcher_is_reachable(worker->settings.launcher);

@@ -12,7 +12,8 @@ struct settings {
     const char *address, *key_file; /* borrowed: valid only during coord_join */
     uint64_t job_id;                /* 0 if the job is named */
     char job_name[LIMIT_NAME + 1];
-    int rank, size; /* -1 and 0 if unset */
+    int rank, size;   /* -1 and 0 if unset */
+    uint32_t attempt; /* as in Wire__Identity */
     int interrupt_fd;
     bool tcp_only;
     int64_t join_timeout_ms, timeout_ms;

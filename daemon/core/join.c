@@ -18,6 +18,7 @@
 #include "proto/url.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <syslog.h>
 
@@ -53,25 +54,6 @@ static void tell_of_end(struct core_client *client, const Wire__Request *request
     frame_free(told);
 }
 
-static struct job *job_by_id(struct core *core, struct core_client *client, const Wire__Request *request)
-{
-    const Wire__JobRef *reference = request->join->job;
-    if (job_refuse_foreign(core, client, request, reference))
-        return NULL;
-    struct job *job = job_lookup(core, client->protocol, reference->id, "");
-    if (!job || job->record->protocol != client->protocol)
-        core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 " to join", reference->id);
-    else if (job_is_open(job))
-        return job;
-    else if (job->record->cause && job->record->cause->code == CODE_DAEMON && *request->join->identity->release)
-        tell_of_end(client, request, job);
-    else if (job->record->cause)
-        core_refuse(client, request, job->record->cause->code, "%s", job->record->cause->message);
-    else
-        core_refuse(client, request, CODE_REFUSED, "job %" PRIu64 " has already succeeded", job->id);
-    return NULL;
-}
-
 static bool is_same_spec(const Wire__JobSpec *ours, const Wire__JobSpec *theirs)
 {
     size_t our_size, their_size;
@@ -91,14 +73,11 @@ static void forget_files(struct job *job)
     core_erase(job->core, job->id, RECORD_PLAN, CORE_ALL);
 }
 
-static struct job *job_by_name(struct core *core, struct core_client *client, const Wire__Request *request)
+/* The open job of the name in `spec`, or else a new one of that spec. */
+static struct job *find_or_create(struct core *core, struct core_client *client, const Wire__Request *request,
+                                  Wire__JobSpec spec)
 {
     const Wire__Join *join = request->join;
-    Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
-    if (join->spec)
-        spec = *join->spec;
-    spec.name = join->job->name;
-    spec.size = join->size;
     struct job *job = job_lookup(core, client->protocol, 0, spec.name);
     if (job && job->changed && job->generation)
         job_settle(job); /* if it has just ended, its name is free */
@@ -122,6 +101,56 @@ static struct job *job_by_name(struct core *core, struct core_client *client, co
         core_refuse(client, request, CODE_REFUSED, "host %s is drained", join->identity->host);
     else
         return job_create(core, client, request, &spec, (ProtobufCBinaryData){0, NULL});
+    return NULL;
+}
+
+/* Restarted workers still ask for the job that was made for their first attempt. They get a new one with its options.
+ */
+static struct job *job_after_restart(struct core *core, struct core_client *client, const Wire__Request *request,
+                                     const struct job *first)
+{
+    char name[LIMIT_NAME + 1];
+    snprintf(name, sizeof name, "restart-of-%" PRIu64, first->id);
+    Wire__JobSpec spec = *first->spec;
+    spec.name = name;
+    if (request->join->size)
+        spec.size = request->join->size;
+    return find_or_create(core, client, request, spec);
+}
+
+static struct job *job_by_name(struct core *core, struct core_client *client, const Wire__Request *request)
+{
+    const Wire__Join *join = request->join;
+    const struct job *named = job_lookup(core, client->protocol, 0, join->job->name);
+    bool was_made_beforehand = named && named->record->token.len;
+    if (was_made_beforehand && !join->spec && admission_is_restart(named, join))
+        return job_after_restart(core, client, request, named);
+    Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
+    if (join->spec)
+        spec = *join->spec;
+    spec.name = join->job->name;
+    spec.size = join->size;
+    return find_or_create(core, client, request, spec);
+}
+
+static struct job *job_by_id(struct core *core, struct core_client *client, const Wire__Request *request)
+{
+    const Wire__JobRef *reference = request->join->job;
+    if (job_refuse_foreign(core, client, request, reference))
+        return NULL;
+    struct job *job = job_lookup(core, client->protocol, reference->id, "");
+    if (!job || job->record->protocol != client->protocol)
+        core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 " to join", reference->id);
+    else if (admission_is_restart(job, request->join))
+        return job_after_restart(core, client, request, job);
+    else if (job_is_open(job))
+        return job;
+    else if (job->record->cause && job->record->cause->code == CODE_DAEMON && *request->join->identity->release)
+        tell_of_end(client, request, job);
+    else if (job->record->cause)
+        core_refuse(client, request, job->record->cause->code, "%s", job->record->cause->message);
+    else
+        core_refuse(client, request, CODE_REFUSED, "job %" PRIu64 " has already succeeded", job->id);
     return NULL;
 }
 
@@ -196,8 +225,9 @@ static struct seat *admit(struct job *job, const Wire__Join *join)
             rival, LOSS_SILENT,
             cause_new(CODE_LOST, record.asked, "rank %d fell silent and a retry took its place", record.asked));
     struct seat *seat = seat_add(job, must(frame_copy(&record)), job->last_key + 1);
+    bool may_restart = join->identity->attempt > 0; /* a job made for a restart has no creator to list */
     seat->can_list = (join->spec && join->spec->input) ||
-                     (join->identity->lists_when_asked && input_is_listed_by_worker(job->spec->input));
+                     (join->identity->lists_when_asked && (may_restart || input_is_listed_by_worker(job->spec->input)));
     if (join->timeout_ms > job->record->join_timeout_ms) {
         bool is_first = !job->record->join_timeout_ms;
         job->record->join_timeout_ms = join->timeout_ms;

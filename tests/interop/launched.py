@@ -1,9 +1,26 @@
 """What the tests of mpirun and Slurm share: a worker to launch, and checks of what it reports."""
 
+import os
 import shlex
 from pathlib import Path
 
-from harness import PUPPET, Daemon, Process, wait_until
+from harness import PUPPET, ROOT, Daemon, Process, wait_until
+
+PEERS = Path(os.environ["COORD_PEERS"])
+TORCH_WORKER = """
+import os
+import coordclient.torch
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("coord", init_method="coord://")
+total = torch.tensor(int(os.environ["RUN"]))
+dist.all_reduce(total)
+place = f"{dist.get_rank()} {dist.get_world_size()} {coordclient.torch.group().job_id}"
+dist.destroy_process_group()
+with open("out." + os.environ["RUN"], "a") as out:
+    out.write(f"{os.environ[RANK_VARIABLE]} ok {place} ok {total.item()} ok\\n")
+"""
 
 
 def write_worker(directory: Path, rank_variable: str) -> None:
@@ -16,6 +33,21 @@ result=$({shlex.quote(str(PUPPET))} join "allreduce int32 sum $RUN" leave) || {{
 echo ${rank_variable} $result >>out.$RUN
 """)
     worker.chmod(0o755)
+
+
+def write_torch_worker(directory: Path, rank_variable: str) -> None:
+    """Writes ./train-torch, which leaves the same line as ./train."""
+    worker = directory / "train-torch"
+    worker.write_text(
+        f"#!{PEERS}/torch/bin/python\nimport sys\nsys.path.insert(0, {str(ROOT / 'build/python')!r})\n"
+        f"RANK_VARIABLE = {rank_variable!r}{TORCH_WORKER}"
+    )
+    worker.chmod(0o755)
+
+
+def check_refused(run: Process, message: str) -> None:
+    assert run.wait() != 0
+    assert message in run.log
 
 
 def job_of(directory: Path, run: int, size: int) -> int:

@@ -3,7 +3,9 @@
 INTEROP_PACKAGES += openmpi-bin mpich openjdk-17-jre-headless python3-numpy
 # Spark's core needs none of the package's dependencies, and runs on Debian's Python.
 CONDA_spark := --no-deps --no-pyc pyspark=3.5.5
-interop-peers: conda-spark $(PEERS)/slurm/usr/bin/srun
+CONDA_openmpi5 := openmpi=5.0
+CONDA_intelmpi := impi_rt=2021.17
+interop-peers: conda-openmpi5 conda-intelmpi conda-spark $(PEERS)/slurm/usr/bin/srun
 test-interop: python
 
 # Unpacked, not installed: the packages would start servers.

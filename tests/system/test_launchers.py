@@ -88,6 +88,58 @@ def test_torchrun_nodes_may_disagree_on_the_count_of_restarts(daemon):
     assert together(formed(daemon, *nodes), "allreduce int32 sum 3") == ["6", "6"]
 
 
+def restartable(rank, restarts, **changes):
+    """A worker of torchrun on a node of its own."""
+    counts = {"TORCHELASTIC_MAX_RESTARTS": 3, "TORCHELASTIC_RESTART_COUNT": restarts}
+    return torchrun(rank, LOCAL_WORLD_SIZE=1, **counts, **changes)
+
+
+@pytest.mark.parametrize("given", ["nothing", "an id", "a name"])
+def test_a_restart_need_not_wait_for_the_last_attempt_to_be_seen_dead(daemon, given):
+    job = {}
+    if given != "nothing":
+        made = daemon.create(2, "--name", "made", "--checkpoint-dir", daemon.sandbox.directory)
+        job = {"COORD_JOB": made if given == "an id" else "made"}
+    first = formed(daemon, restartable(0, 0, **job), restartable(1, 0, **job))
+    assert "place is taken" in joining(daemon, restartable(1, 0, **job)).error(Code.REFUSED)
+
+    restarted = joining(daemon, restartable(1, 1, **job))
+    wait_until(lambda: len(daemon.status()["jobs"]) == 2)
+    for worker in first:
+        worker.kill()
+    daemon.wait_job(first[0].job, state="failed")
+    second = [*formed(daemon, restartable(0, 0, **job)), restarted.joined()]
+    assert together(second, "allreduce int32 sum 3") == ["6", "6"]
+    assert daemon.job(restarted.job)["name"].startswith("restart-of-1" if job else "torchrun-")
+
+
+def test_a_job_that_replaces_takes_restarted_workers_as_replacements(daemon):
+    job = daemon.create(2, "--on-failure", "replace")
+    survivor, lost = formed(daemon, *(restartable(rank, 0, COORD_JOB=job) for rank in (0, 1)))
+    lost.kill()
+    survivor.send("barrier")
+    survivor.error(Code.LOST, Code.LINK)
+    survivor.send("recover")
+    (replacement,) = formed(daemon, restartable(1, 1, COORD_JOB=job))
+    assert replacement.job == job
+
+    for worker in survivor, replacement:
+        worker.kill()
+    daemon.wait_job(job, joined=0)
+    workers = formed(daemon, restartable(0, 0, COORD_JOB=job), restartable(1, 2, COORD_JOB=job))
+    assert [worker.job for worker in workers] == [job, job]
+    assert together(workers, "allreduce int32 sum 3") == ["6", "6"]
+
+
+def test_only_a_failed_job_is_started_again_and_only_for_a_launcher_that_restarts(daemon):
+    cancelled, failed = daemon.create(2), daemon.create(1)
+    daemon.ctl("cancel", cancelled)
+    assert "cancelled" in joining(daemon, restartable(0, 1, COORD_JOB=cancelled)).error(Code.CANCELLED)
+    formed(daemon, {"COORD_JOB": failed})[0].send("abort a bad batch")
+    daemon.wait_job(failed, state="failed")
+    assert "a bad batch" in joining(daemon, torchrun(0, 1, COORD_JOB=failed)).error(Code.ABORTED)
+
+
 @pytest.mark.parametrize("inner", [torchrun, openmpi])
 def test_the_inner_launcher_counts(daemon, inner):
     outer = slurm(0, 1, JOB_COMPLETION_INDEX=0)
@@ -98,6 +150,9 @@ def test_the_kubernetes_manifest_of_the_manual(daemon):
     job = yaml.safe_load(example("launchers", "apiVersion"))["spec"]
     assert job["completionMode"] == "Indexed" and job["parallelism"] == job["completions"]
     given = {each["name"]: each.get("value") for each in job["template"]["spec"]["containers"][0]["env"]}
+    pod_spec = job["template"]["spec"]
+    # Kubernetes leaves a secret to root. With an fsGroup it gives the file to that group, which may then read it.
+    assert pod_spec["securityContext"]["fsGroup"] and pod_spec["volumes"][0]["secret"]["defaultMode"] == 0o440
     assert list(given).index("JOB_UID") < list(given).index("COORD_JOB"), "$(NAME) sees only earlier variables"
 
     def pod(uid, index):
@@ -141,6 +196,10 @@ def test_a_launch_of_another_size_than_the_job_is_refused(daemon):
         ({"MPI_LOCALRANKID": 0, "PMI_RANK": 0, "PMI_SIZE": 1}, "this mpich run from others: set COORD_JOB"),
         (openmpi(0, PMIX_NAMESPACE=None), "this openmpi run from others: set COORD_JOB"),
         (slurm("first"), 'SLURM_PROCID must be a whole number from 0, not "first"'),
+        (slurm(0, 1, WORLD_SIZE=4), "alone, but WORLD_SIZE is 4"),
+        (slurm(0, 1, PMIX_RANK=1, COORD_JOB="named"), "alone, but PMIX_RANK is 1"),
+        (openmpi(0, 1, FLUX_JOB_SIZE=2), "alone, but FLUX_JOB_SIZE is 2"),
+        ({"FLUX_JOB_SIZE": 2, "COORD_JOB": "named"}, "a new job needs a size"),
         (torchrun(2), "no rank 2 in a job of size 2"),
     ],
 )

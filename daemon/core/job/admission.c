@@ -167,11 +167,26 @@ static bool looks_over(const struct job *job, const Wire__Join *join)
     return !seat_find(job, join->identity->token);
 }
 
+bool admission_is_restart(const struct job *job, const Wire__Join *join)
+{
+    const Wire__Identity *identity = join->identity;
+    if (!identity->attempt || join->generation || join->job->created_ms)
+        return false;
+    if (!job_is_open(job))
+        return job->phase == JOB_FAILED;
+    if (looks_over(job, join))
+        return true;
+    /* The rank's last worker is dead if its node has restarted since, though the daemon may not have seen that yet. */
+    const struct seat *holder = holder_of(job, join);
+    uint32_t last_attempt = holder ? holder->record->identity->attempt : 0;
+    return job->spec->on_failure == WIRE__POLICY__POLICY_FAIL && last_attempt && last_attempt != identity->attempt;
+}
+
 bool admission_means_next_job(const struct job *job, const Wire__Join *join)
 {
     if (job->record->protocol != CORE_NATIVE)
         return false;
-    if (looks_over(job, join))
+    if (looks_over(job, join) || admission_is_restart(job, join))
         return true;
     /* A rank that has left means the next job, though slower ranks have yet to leave. */
     const struct seat *holder = holder_of(job, join);

@@ -15,6 +15,9 @@ Wire__Cause *admission_check(const struct job *job, const Wire__Join *join);
 Wire__Cause *admission_rank_is_taken(const struct seat *holder);
 Wire__Cause *admission_job_is_finishing(const struct job *job);
 
+/* Whether the worker is of a later attempt of its launcher than this job, which has failed or is bound to. */
+bool admission_is_restart(const struct job *job, const Wire__Join *join);
+
 /* Whether a worker that names this open job means the next one of that name. */
 bool admission_means_next_job(const struct job *job, const Wire__Join *join);
 

@@ -98,7 +98,9 @@ def _launchers_job(rank: int | None, size: int | None, timeout: timedelta) -> Me
     job = _group.default_job.joined()
     if job is None:
         _check_place(rank, size, os.environ.get("COORD_RANK"), os.environ.get("COORD_SIZE"))
-        _launched = _join(timeout, rank=rank, size=size)
+        # The library checks that a worker is meant to be alone only if the size is its launcher's.
+        is_torchruns = dist.is_torchelastic_launched() and size == 1 and os.environ.get("WORLD_SIZE") == "1"
+        _launched = _join(timeout, rank=rank, size=None if is_torchruns and not os.environ.get("COORD_JOB") else size)
         _group.default_job.advice = (
             "init_process_group has already joined this job: use coordclient.torch.group(), or call "
             "coordclient.join() before init_process_group"
