@@ -7,7 +7,7 @@
 This is a binding of libcoordclient, whose header coordclient.h has each call's full contract.
 """
 
-from . import _library, lightgbm  # noqa: F401 (_library comes first: it loads what the extension module needs)
+from . import _library, lightgbm, xgboost  # noqa: F401 (_library comes first: it loads what the extension module needs)
 from ._batch import Batch, Position
 from ._calls import Request
 from ._dataset import Dataset, Rows
@@ -39,4 +39,5 @@ __all__ = [
     "Winner",
     "join",
     "lightgbm",
+    "xgboost",
 ]

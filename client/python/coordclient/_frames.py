@@ -42,7 +42,7 @@ def align(group: Group, *tables: Any) -> list[Any]:
     ranks' columns cannot be matched, every rank raises the same ValueError.
     """
     with checked_together(group):
-        own = [_as_table(table) for table in tables]
+        own = [as_table(table) for table in tables]
         described = [_describe(table, _place(group.rank, index)) for index, table in enumerate(own)]
     gathered = gather_json(group, [asdict(layout) for layout in described])
     for rank, of_rank in enumerate(gathered):
@@ -70,7 +70,7 @@ def _place(rank: int, index: int) -> str:
     return f"rank {rank}'s {'validation data' if index else 'data'}"
 
 
-def _as_table(data: Any) -> Any:
+def as_table(data: Any) -> Any:
     """A DataFrame, a CSR matrix or a two-dimensional array of numbers."""
     if hasattr(data, "__next__"):
         data = list(data)
