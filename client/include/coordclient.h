@@ -471,6 +471,10 @@ coord_status coord_average(coord_group *group, void *values, size_t count, coord
  * These calls take the group from coord_join, not a subgroup. No reader may be in use during them (but see
  * coord_reader_consumed), and no subgroup during a recovery. */
 
+/* Whether commits are of use: 1 if the job outlives a worker or writes checkpoints, otherwise 0, as for a subgroup.
+ * Does not block. It is for a library that would commit on its caller's behalf. */
+int coord_is_recoverable(const coord_group *group);
+
 /* Collective. Keeps a copy of `state`, which must be the same on all ranks, together with each reader's position and
  * pass. If any rank sees success, all hold the copy. COORD_ERR_REGROUP also means that it holds. A worker must have
  * called coord_recover first. After a failed collective it fails too, and keeps nothing. Under --balance, unread input

@@ -277,6 +277,14 @@ static coord_status wrong_size(const struct commits *commits, size_t size)
                 directory ? ". If the model has changed, remove the checkpoints in " : "", directory ? directory : "");
 }
 
+int coord_is_recoverable(const coord_group *group)
+{
+    if (!group || group != group->job)
+        return 0;
+    const Wire__JobSpec *spec = worker_spec(group->worker);
+    return spec->on_failure != WIRE__POLICY__POLICY_FAIL || spec->checkpoint_dir.len > 0;
+}
+
 coord_status coord_recover(coord_group *group, void *state, size_t size)
 {
     struct commits *commits;

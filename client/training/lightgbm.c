@@ -46,12 +46,21 @@ static coord_status take_blocks(const int32_t *starts, const int32_t *lengths, i
     return COORD_OK;
 }
 
+static const char *likely_mistake(coord_status status)
+{
+    if (status == COORD_ERR_LEFT)
+        return "; if LightGBM stopped early there, stop all ranks in one round, by a metric over all their rows";
+    if (status == COORD_ERR_MISMATCH)
+        return "; LightGBM needs the same parameters, seeds, columns and number of rounds on all ranks";
+    return "";
+}
+
 static void note_failure(coord_status status)
 {
     if (binding->failure)
         return;
     binding->failure = group_fail(binding->group, status);
-    snprintf(binding->message, sizeof binding->message, "%s", coord_last_error());
+    snprintf(binding->message, sizeof binding->message, "%s%s", coord_last_error(), likely_mistake(binding->failure));
 }
 
 /* LightGBM goes on after a failure, but without its network its next collective is an error. Until then it uses the
@@ -173,7 +182,8 @@ coord_status coord_lightgbm_detach(void)
     else if (!binding->reduced && binding->group->size > 1)
         status = fail(COORD_ERR_ARGUMENT,
                       "LightGBM trained nothing together with the other ranks: train in the thread that attached it, "
-                      "with num_machines=%d and tree_learner=data or voting, on enough rows to split a feature",
+                      "with num_machines=%d and tree_learner=data or voting, on enough rows to split a feature, and "
+                      "without linear_tree, which only its serial learner has",
                       binding->group->size);
     free(binding);
     binding = NULL;

@@ -21,3 +21,5 @@ bench-lightgbm: all python conda-lightgbm
 	    COORD_TRANSPORT=$$transport PYTHONPATH=build/python PATH=$$PATH:/usr/sbin:/sbin \
 	    unshare --map-root-user --net sh -ec 'ip link set lo up; exec "$$@"' - $(B)/bin/coordctl run -n $$ranks --private \
 	    -- $(PEERS)/lightgbm/bin/python tests/bench/lightgbm_race.py || exit; done; done
+	@for ranks in 2 4; do PYTHONPATH=build/python $(B)/bin/coordctl run -n $$ranks --private \
+	    -- $(PEERS)/lightgbm/bin/python tests/bench/lightgbm_train_cost.py || exit; done

@@ -106,9 +106,13 @@ def options(tmp_path):
     return "--input", tmp_path / "rows.csv"
 
 
-def test_the_manuals_program(daemon, tmp_path, options):
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/lightgbm.md").read_text(), re.DOTALL)
-    daemon.ctl("run", "-n", 2, *options, "--", PYTHON, "-c", program, env=ENV, cwd=tmp_path)
+def test_the_manuals_programs(daemon, tmp_path, options):
+    train, network = re.findall(r"```python\n(.*?)```", (ROOT / "docs/lightgbm.md").read_text(), re.DOTALL)
+    whole = tmp_path / "rows.csv.gz"  # it cannot be split, so one rank has no rows
+    whole.write_bytes(gzip.compress(options[1].read_bytes()))
+    daemon.ctl("run", "-n", 2, "--input", whole, "--", PYTHON, "-c", train, env=ENV, cwd=tmp_path)
+    assert "internal_count=2400 " in (tmp_path / "model.txt").read_text().partition("Tree=20\n")[2]
+    daemon.ctl("run", "-n", 2, *options, "--", PYTHON, "-c", network, env=ENV, cwd=tmp_path)
     assert "internal_count=3000 " in (tmp_path / "model.txt").read_text().partition("Tree=99\n")[2]
 
 

@@ -203,6 +203,7 @@ class Group(Collectives, Messages, SharedState):
     def _recovering(self) -> Iterator[c_void_p]:
         with self._alone("reader", "subgroup") as group:
             yield group
+            self._progress.has_recovered = True
             for reader in self._readers():
                 reader._start_again(is_recovery=True)
             if self._progress.may_lose_records:

@@ -38,6 +38,10 @@ class Code(IntEnum):
     RETIRED = 23
 
 
+# The failures that end a generation. Under --on-failure fail, the recovery then raises the same cause.
+RECOVERABLE = {Code.TIMEOUT, Code.LOST, Code.LEFT, Code.ABORTED, Code.LINK, Code.REGROUP, Code.ROLLBACK}
+
+
 class Error(Exception):
     """A failure that the library reports, with its message. `code` is a Code, or the number of a newer one."""
 
@@ -179,6 +183,7 @@ SIGNATURES = {
     "wait": "ipp",
     "average": "ippzid",
     "split_count": "ip",
+    "is_recoverable": "ip",
     "reader_open": "ipp",
     "reader_open_split": "ipip",
     "reader_next": "ippp",

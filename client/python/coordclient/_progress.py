@@ -43,6 +43,7 @@ class Progress:
         self.may_lose_records = False  # if a recovery goes back to the last commit
         self.has_warned = False
         self.passes_begun = 0  # by opening or rewinding a reader
+        self.has_recovered = False  # something in the program makes the job's commits
         self.has_elastic = False  # a coordclient.torch.Elastic makes the commits
 
     @property

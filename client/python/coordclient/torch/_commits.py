@@ -12,13 +12,11 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from .._group import Group
-from .._library import Code, Error
+from .._library import RECOVERABLE, Code, Error
 from ._misuse import difference
 from ._state import Progress, State, progress_of
 from ._values import allgather_bytes, broadcast_bytes
 
-# The failures that end a generation. Under --on-failure fail, the recovery then raises the same cause.
-RECOVERABLE = {Code.TIMEOUT, Code.LOST, Code.LEFT, Code.ABORTED, Code.LINK, Code.REGROUP, Code.ROLLBACK}
 WORK_PER_COMMIT = 40  # times a commit's own duration, so that commits cost 2.5%
 SAME_SETTINGS = "give the same arguments, or another --checkpoint-dir"
 LONE_BREAK = (

@@ -1,0 +1,66 @@
+"""Exact statistics that depend on the order of all ranks' values, with no rank holding them all."""
+
+import numpy as np
+
+from .._arrays import Array
+from .._group import Group
+
+SAMPLES_PER_RANK = 32  # from which the cuts between the ranks' ranges of scores are chosen
+_SIGN = np.uint32(1 << 31)
+
+
+def percentiles(group: Group, values: Array, weights: Array, sets: Array, count: int, alpha: float) -> Array:
+    """Collective. For each of `count` sets, the value below which `alpha` of its weight lies; 0 if it has no weight.
+
+    `sets` says which set each value is in. If the place falls between two values, the result is their middle.
+    """
+    bits = values.astype(np.float32).view(np.uint32)
+    keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)  # ordered as the floats are
+    totals = group.allreduce(np.bincount(sets, weights, count).astype(np.float64))
+    nudge = 1e-12  # more than the sums' rounding, and less than a row's share
+    low, high = (_select(group, keys, weights, sets, totals * alpha * (1 + side)) for side in (-nudge, nudge))
+    return np.where(totals > 0, (low + high) / 2, 0)
+
+
+def _select(group: Group, keys: Array, weights: Array, sets: Array, targets: Array) -> Array:
+    """The value at which each set's running weight reaches its target, found one byte at a time."""
+    count = len(targets)
+    found, every_set = np.zeros(count, np.uint32), np.arange(count)
+    for shift in 24, 16, 8, 0:
+        digits = ((keys >> np.uint32(shift)) & np.uint32(255)).astype(np.intp)
+        own = np.bincount(sets * 256 + digits, weights, count * 256).astype(np.float64)
+        histogram = group.allreduce(own).reshape(count, 256)
+        running = histogram.cumsum(axis=1)
+        targets = np.minimum(targets, running[:, -1])
+        chosen = ((running >= targets[:, None]) & (histogram > 0)).argmax(axis=1)
+        targets = targets - (running - histogram)[every_set, chosen]
+        found |= chosen.astype(np.uint32) << np.uint32(shift)
+        is_kept = digits == chosen[sets]
+        keys, weights, sets = keys[is_kept], weights[is_kept], sets[is_kept]
+    floats = np.where(found & _SIGN, found ^ _SIGN, ~found).view(np.float32)
+    return np.nan_to_num(floats).astype(np.float64)
+
+
+def ranking_quality(group: Group, scores: Array, is_positive: Array, weights: Array) -> dict[str, float]:
+    """Collective. AUC and average precision. Each rank takes one range of the scores, from the highest down."""
+    table = _sum_by_key(-scores, weights * is_positive, weights * ~is_positive)
+    stride = max(1, group.allreduce(len(table)) // (SAMPLES_PER_RANK * group.size))
+    samples = np.sort(group.allgatherv(table[::stride, 0].copy()))
+    cuts = samples[np.arange(1, group.size) * len(samples) // group.size]
+    counts = np.diff(np.concatenate([[0], np.searchsorted(table[:, 0], cuts), [len(table)]]))
+    _, positive, negative = _sum_by_key(*group.all_to_all(table, counts).T).T
+    by_rank = group.allgather([positive.sum(), negative.sum()])
+    all_positive, all_negative = by_rank.sum(axis=0)
+    if not all_positive or not all_negative:
+        return {"auc": 1.0, "average_precision": 1.0}  # as LightGBM has it
+    earlier_positive, earlier_negative = by_rank[: group.rank].sum(axis=0)
+    hits, misses = earlier_positive + positive.cumsum(), earlier_negative + negative.cumsum()
+    precision = np.divide(hits, hits + misses, out=np.zeros(len(hits)), where=hits > 0)
+    sums = group.allreduce(np.array([(negative * (hits - positive / 2)).sum(), (positive * precision).sum()]))
+    return {"auc": sums[0] / (all_positive * all_negative), "average_precision": sums[1] / all_positive}
+
+
+def _sum_by_key(keys: Array, *columns: Array) -> Array:
+    """A row for each distinct key, in order: the key, then the sum of each column."""
+    distinct, inverse = np.unique(keys, return_inverse=True)
+    return np.column_stack([distinct, *(np.bincount(inverse, column, len(distinct)) for column in columns)])
