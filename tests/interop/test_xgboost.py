@@ -56,7 +56,7 @@ def check_mistakes(errors):
         "gblinear cannot be distributed",
         "cox cannot be distributed",
         "Unknown objective function: `reg:squared`",
-        "3.1 or later is needed, not 3.0.5",
+        "3.4 or later is needed, not 3.2.0",
     ]
     for pattern, error in zip(expected, errors, strict=True):
         assert re.search(pattern, error), error

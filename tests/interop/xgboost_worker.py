@@ -159,7 +159,7 @@ def mistakes(group):
         error({"objective": "survival:cox"}),
         error({"objective": "reg:squared"}),
     ]
-    with mock.patch("xgboost.__version__", "3.0.5"):
+    with mock.patch("xgboost.__version__", "3.2.0"):
         return [*found, error({})]
 
 

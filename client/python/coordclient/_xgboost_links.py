@@ -86,9 +86,10 @@ class Links:
             port = group.broadcast(self.run(start_tracker, LINK_TIMEOUT) if rank == server else 0, server)
             self.run(join_tracker, LINK_TIMEOUT)
         except (xgboost.core.XGBoostError, OSError) as error:
+            reason = str(error).partition("Stack trace:")[0].strip()
             raise Error(
                 f"XGBoost cannot link its workers through its tracker on rank {server}, at {address}. It needs any TCP "
-                f"port between the hosts; COORD_ADVERTISE chooses the address. Its error: {error}",
+                f"port between the hosts; COORD_ADVERTISE chooses the address. Its error: {reason}",
                 Code.LINK,
             ) from error
 

@@ -16,7 +16,8 @@ from ._xgboost_rows import as_matrix, checked_share, label_quantiles, take_named
 
 __all__ = ["train"]
 
-OLDEST = (3, 1)  # earlier models keep no categories, and so misread a frame that has other codes
+# Under 3.2, reg:absoluteerror gives the ranks different models. Before 3.1, a model misreads a frame's category codes.
+OLDEST = (3, 4)
 OWN_PARAMS = {"nthread", "n_jobs", "verbosity", "device"}  # these may differ by rank
 
 
