@@ -1,6 +1,6 @@
 # LightGBM as a peer: its interop tests, the example in C, and `make bench-lightgbm`.
 
-CONDA_lightgbm := liblightgbm=4.6.0=cpu* lightgbm=4.6.0 py-xgboost-cpu python=3.12 pandas pyarrow scikit-learn
+CONDA_lightgbm := liblightgbm=4.6.0=cpu* lightgbm=4.6.0 python=3.12 pandas pyarrow scikit-learn
 # A folder with lib_lightgbm.so in its lib/.
 LIGHTGBM ?= $(PEERS)/lightgbm
 .PHONY: bench-lightgbm
