@@ -18,7 +18,7 @@ coordclient - library for the workers of coordinatord
 
 The variables are listed with *coord_options* above. Where these leave the job,
 rank or size open, a worker takes it from its launcher: torchrun, the mpirun of
-Open MPI or MPICH, Slurm's srun, or a Kubernetes indexed Job.
+Open MPI, MPICH or Intel MPI, Slurm's srun, or a Kubernetes indexed Job.
 
 # SEE ALSO
 
