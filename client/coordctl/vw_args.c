@@ -1,8 +1,10 @@
-/* coordctl vw-args: completes Vowpal Wabbit's command line so that its nodes meet at the daemon. */
-#include "client/coordctl/coordctl.h"
+/* coordctl vw-args: completes Vowpal Wabbit's command line so that its nodes meet at the daemon, and end with one
+ * model. */
+#include "client/coordctl/place.h"
+#include "client/coordctl/vw_options.h"
+#include "client/coordctl/vw_watch.h"
 #include "proto/base/text.h"
 #include "proto/frame.h"
-#include "proto/limits.h"
 
 #include <ctype.h>
 #include <ifaddrs.h>
@@ -12,6 +14,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Ids that are derived from a name lie above those that people pick, and below those that the daemon hands out. */
+enum {
+    FIRST_DERIVED_ID = 100000000,
+    DERIVED_IDS = 900000000
+};
 
 /* What may be added, in the order in which it is printed. */
 enum {
@@ -20,33 +30,38 @@ enum {
     UNIQUE_ID,
     TOTAL,
     NODE,
+    MIN_PREDICTION,
+    MAX_PREDICTION,
+    CACHE_FILE,
+    KILL_CACHE,
+    PREDICT_ONLY_MODEL,
     HOLDOUT_OFF,
     ADDITIONS
 };
-static const char *const NAMES[ADDITIONS] = {"--span_server", "--span_server_port", "--unique_id", "--total",
-                                             "--node",        "--holdout_off"};
-
-struct line {
-    const char *given[ADDITIONS];        /* the user's values; NULL if absent */
-    char added[ADDITIONS][ADDRESS_TEXT]; /* ours */
+static const char *const NAMES[ADDITIONS] = {
+    "--span_server", "--span_server_port",   "--unique_id",      "--total",
+    "--node",        "--min_prediction",     "--max_prediction", "--cache_file",
+    "--kill_cache",  "--predict_only_model", "--holdout_off",
 };
 
-/* The value of "--name VALUE" or "--name=VALUE"; NULL if neither is there. */
-static const char *find(char *const *words, const char *name)
+struct line {
+    char *const *words;              /* the user's */
+    const char *given[ADDITIONS];    /* the user's values; NULL if absent */
+    char added[ADDITIONS][PATH_MAX]; /* ours */
+    bool switched_on[ADDITIONS];     /* ours that take no value */
+    char cache_suffix[16];           /* for the user's --cache_file */
+    struct vw_node node;
+};
+
+static const char *value_of(const struct line *line, int option)
 {
-    size_t length = strlen(name);
-    for (; *words; words++) {
-        if (!strcmp(*words, name))
-            return words[1] ? words[1] : "";
-        if (!strncmp(*words, name, length) && (*words)[length] == '=')
-            return *words + length + 1;
-    }
-    return NULL;
+    return line->given[option] ? line->given[option] : line->added[option];
 }
 
-static coord_status choose_total(struct line *line, const char *option, const Wire__JobStatus *job)
+/* `size` is that of the job or launch, or 0 outside any. */
+static coord_status choose_total(struct line *line, const char *option, uint64_t size)
 {
-    uint64_t total = job ? job->size : 0;
+    uint64_t total = size;
     const char *const claims[] = {option, line->given[TOTAL]};
     for (size_t i = 0; i < sizeof claims / sizeof *claims; i++) {
         uint64_t claimed;
@@ -56,16 +71,17 @@ static coord_status choose_total(struct line *line, const char *option, const Wi
             return COORD_ERR_ARGUMENT;
         if (total && claimed != total)
             return fail(COORD_ERR_ARGUMENT, "--total %s contradicts %s, which is %ju", claims[i],
-                        job ? "the size of the job in COORD_JOB" : "the other --total", (uintmax_t)total);
+                        size ? "the size of the job" : "the other --total", (uintmax_t)total);
         total = claimed;
     }
     if (!total)
-        return fail(COORD_ERR_ARGUMENT, "--total is needed, except under `coordctl run`");
+        return fail(COORD_ERR_ARGUMENT, "--total is needed, except under `coordctl run` or another launcher");
     snprintf(line->added[TOTAL], ADDRESS_TEXT, "%ju", (uintmax_t)total);
-    const char *rank = job && !line->given[NODE] ? getenv("COORD_RANK") : NULL;
-    if (rank && !text_to_number(rank, total - 1, &(uint64_t){0}))
-        return fail(COORD_ERR_ARGUMENT, "COORD_RANK must be from 0 to %ju, not '%s'", (uintmax_t)total - 1, rank);
-    snprintf(line->added[NODE], ADDRESS_TEXT, "%s", rank ? rank : "");
+    int rank = line->given[NODE] ? -1 : line->node.place.rank;
+    if (rank >= (int)total)
+        return fail(COORD_ERR_ARGUMENT, "the rank must be from 0 to %ju, not %d", (uintmax_t)total - 1, rank);
+    if (rank >= 0)
+        snprintf(line->added[NODE], ADDRESS_TEXT, "%d", rank);
     return COORD_OK;
 }
 
@@ -111,11 +127,31 @@ static coord_status choose_server(struct invocation *invocation, char host[ADDRE
     return COORD_OK;
 }
 
-static coord_status complete(struct invocation *invocation, struct line *line, const Wire__Status *status)
+static coord_status choose_unique_id(struct invocation *invocation, struct line *line, const Wire__JobStatus *job)
+{
+    const char *name = line->node.place.job;
+    if (!job && *name) {
+        uint64_t hash = text_hash(TEXT_HASH_START, name, strlen(name));
+        snprintf(line->added[UNIQUE_ID], ADDRESS_TEXT, "%u", (unsigned)(FIRST_DERIVED_ID + hash % DERIVED_IDS));
+        return COORD_OK;
+    }
+    Wire__VwId query = WIRE__VW_ID__INIT;
+    query.job = job ? job->id : 0;
+    Wire__Reply *reply;
+    coord_status status =
+        ctl_call(invocation, &(Wire__Request)CTL_REQUEST(VW_ID, vw_id, &query), WIRE__REPLY__BODY_VW_ID, &reply);
+    if (!status)
+        snprintf(line->added[UNIQUE_ID], ADDRESS_TEXT, "%u", reply->vw_id);
+    frame_free(reply);
+    return status;
+}
+
+static coord_status add_rendezvous(struct invocation *invocation, struct line *line, const Wire__Status *status)
 {
     const Wire__JobStatus *job = status->n_jobs ? status->jobs[0] : NULL;
-    coord_status result = choose_total(line, invocation->values[0], job);
-    if (result)
+    const struct place *place = &line->node.place;
+    coord_status result = job ? place_check_size(place, job->size) : COORD_OK;
+    if (result || (result = choose_total(line, invocation->values[0], job ? job->size : (uint64_t)place->size)))
         return result;
     const char *listen = status->daemon ? status->daemon->vw_listen : "";
     if (sscanf(listen, "%127[^:]:%127s", line->added[SERVER], line->added[PORT]) != 2)
@@ -123,16 +159,51 @@ static coord_status complete(struct invocation *invocation, struct line *line, c
                     invocation->address);
     if (!line->given[SERVER] && (result = choose_server(invocation, line->added[SERVER])))
         return result;
-    if (line->given[UNIQUE_ID])
-        return COORD_OK;
-    Wire__VwId query = WIRE__VW_ID__INIT;
-    query.job = job ? job->id : 0;
-    Wire__Reply *reply;
-    result = ctl_call(invocation, &(Wire__Request)CTL_REQUEST(VW_ID, vw_id, &query), WIRE__REPLY__BODY_VW_ID, &reply);
-    if (!result)
-        snprintf(line->added[UNIQUE_ID], ADDRESS_TEXT, "%u", reply->vw_id);
-    frame_free(reply);
-    return result;
+    return line->given[UNIQUE_ID] ? COORD_OK : choose_unique_id(invocation, line, job);
+}
+
+static bool contains_number(const char *name, const char *number)
+{
+    for (char *end; (name = strpbrk(name, "0123456789")); name = end)
+        if (strtoull(name, &end, 10) == strtoull(number, NULL, 10))
+            return true;
+    return false;
+}
+
+/* Named after the model, so that a later run replaces it and another run at the same time has its own. */
+static void add_cache(struct line *line)
+{
+    const char *node = value_of(line, NODE), *model = vw_option(line->words, "--final_regressor");
+    if (line->given[CACHE_FILE]) {
+        if (!contains_number(line->given[CACHE_FILE], node))
+            text_append(line->cache_suffix, sizeof line->cache_suffix, ".%s", node);
+    } else if (model && strncmp(model, "/dev/", strlen("/dev/")) != 0) {
+        text_append(line->added[CACHE_FILE], PATH_MAX, "%s.cache.%s", model, node);
+    } else {
+        text_append(line->added[CACHE_FILE], PATH_MAX, "vw-%s-%s.cache.%s", value_of(line, PORT),
+                    value_of(line, UNIQUE_ID), node);
+    }
+    line->switched_on[KILL_CACHE] = true;
+}
+
+static void add_safeguards(struct line *line)
+{
+    char *const *words = line->words;
+    line->switched_on[HOLDOUT_OFF] = true;
+    line->switched_on[KILL_CACHE] = line->node.may_be_fed; /* an old cache would win over standard input */
+    /* VW refuses two values for one option, so the rest is safe only if we have all its arguments. */
+    if (!vw_option(words, "--data"))
+        return;
+    if (vw_reads_stdin(words) && vw_wants_cache(words) && *value_of(line, NODE))
+        add_cache(line);
+    if (!strcmp(line->added[TOTAL], "1"))
+        return;
+    /* A model to start from has its own range, which a range given here would freeze. */
+    if (vw_clips_to_own_labels(words) && !vw_option(words, "--initial_regressor")) {
+        text_append(line->added[MIN_PREDICTION], PATH_MAX, "-%s", vw_prediction_bound(words));
+        text_append(line->added[MAX_PREDICTION], PATH_MAX, "%s", vw_prediction_bound(words));
+    }
+    line->switched_on[PREDICT_ONLY_MODEL] = vw_keeps_regularization_apart(words) && !vw_option(words, "--save_resume");
 }
 
 /* Quoted only if a shell would give any of it a meaning. */
@@ -151,44 +222,109 @@ static void print_word(const char *word)
     putchar('\'');
 }
 
-static void print_line(char *const *words, const struct line *line)
+static void print_line(const struct line *line)
 {
-    const char *gap = "";
-    for (; *words; words++, gap = " ") {
+    const char *gap = "", *cache = line->given[CACHE_FILE];
+    for (char *const *word = line->words; *word; word++, gap = " ") {
         fputs(gap, stdout);
-        print_word(*words);
+        print_word(*word);
+        if (cache && strchr(cache, '\0') == strchr(*word, '\0')) /* the value is the end of this word */
+            fputs(line->cache_suffix, stdout);
     }
-    for (int i = 0; i < ADDITIONS; i++)
-        if (!line->given[i] && (*line->added[i] || i == HOLDOUT_OFF)) {
-            printf("%s%s%s%s", gap, NAMES[i], *line->added[i] ? " " : "", line->added[i]);
-            gap = " ";
+    for (int i = 0; i < ADDITIONS; i++) {
+        if (line->given[i] || (!*line->added[i] && !line->switched_on[i]))
+            continue;
+        printf("%s%s", gap, NAMES[i]);
+        gap = " ";
+        if (*line->added[i]) {
+            putchar(' ');
+            print_word(line->added[i]);
         }
+    }
     putchar('\n');
+}
+
+/* With another --total than the launcher's size, the launcher has only started a shell, or a part of the nodes. */
+static coord_status find_place(const struct invocation *invocation, struct line *line)
+{
+    struct place *place = &line->node.place;
+    const char *total = invocation->values[0] ? invocation->values[0] : line->given[TOTAL];
+    coord_status status = place_read(NULL, place);
+    bool launcher_differs = total && place->size && strtol(total, NULL, 10) != place->size;
+    bool needs_no_launcher = total && !ctl_variable("COORD_JOB");
+    if (!needs_no_launcher || (!status && !launcher_differs))
+        return status;
+    if (strtol(total, NULL, 10) == 1 && place->size > 1)
+        return fail(COORD_ERR_ARGUMENT, "--total 1 contradicts the size of the launch, which is %d", place->size);
+    *place = (struct place){.rank = -1};
+    return COORD_OK;
+}
+
+/* The daemon's status, with the job if there is one. A name and a size are enough for nodes to meet, as for workers. */
+static coord_status ask_status(struct invocation *invocation, const struct place *place, Wire__Reply **reply)
+{
+    Wire__JobRef job = WIRE__JOB_REF__INIT;
+    if (*place->job && ctl_parse_job(place->job, &job))
+        return COORD_ERR_ARGUMENT;
+    Wire__StatusRequest query = WIRE__STATUS_REQUEST__INIT;
+    query.id = job.id;
+    query.name = job.name;
+    query.page = UINT64_MAX; /* past all other jobs, and all workers */
+    Wire__Request request = CTL_REQUEST(STATUS, status, &query);
+    coord_status status = ctl_call(invocation, &request, WIRE__REPLY__BODY_STATUS, reply);
+    if (status != COORD_ERR_NO_JOB || job.id || !place->size)
+        return status;
+    query.name = "";
+    return ctl_call(invocation, &request, WIRE__REPLY__BODY_STATUS, reply);
+}
+
+static void note_job(struct vw_node *node, const Wire__JobStatus *job)
+{
+    struct stat input;
+    node->job = job->ended ? 0 : job->id;
+    node->may_be_fed = job->input && node->place.rank >= 0 && !fstat(STDIN_FILENO, &input) && S_ISFIFO(input.st_mode);
+}
+
+static coord_status complete(struct invocation *invocation, struct line *line)
+{
+    struct vw_node *node = &line->node;
+    coord_status status = find_place(invocation, line);
+    if (!status && !*node->place.job)
+        status = choose_total(line, invocation->values[0], 0);
+    if (!status && node->place.rank >= 0)
+        status = ctl_act_as_worker(invocation);
+    Wire__Reply *reply = NULL;
+    if (status || (status = ask_status(invocation, &node->place, &reply)))
+        return status;
+    if (reply->status->n_jobs)
+        note_job(node, reply->status->jobs[0]);
+    status = add_rendezvous(invocation, line, reply->status);
+    frame_free(reply);
+    if (status || (strcmp(line->added[TOTAL], "1") != 0 && (status = vw_check_learner(line->words))))
+        return status;
+    add_safeguards(line);
+    node->port = value_of(line, PORT);
+    node->unique_id = value_of(line, UNIQUE_ID);
+    node->number = value_of(line, NODE);
+    return node->place.rank >= 0 ? vw_watch_start(invocation, node) : COORD_OK;
 }
 
 static coord_status print_arguments(struct invocation *invocation)
 {
-    struct line line = {0};
+    struct line line = {.words = invocation->operands};
     for (int i = 0; i < ADDITIONS; i++)
-        line.given[i] = find(invocation->operands, NAMES[i]);
-    const char *job = ctl_variable("COORD_JOB");
-    Wire__JobRef ref = WIRE__JOB_REF__INIT;
-    coord_status status = job ? ctl_parse_job(job, &ref) : choose_total(&line, invocation->values[0], NULL);
-    if (!status && job && ctl_variable("COORD_RANK"))
-        status = ctl_act_as_worker(invocation);
-    Wire__StatusRequest query = WIRE__STATUS_REQUEST__INIT;
-    query.id = ref.id;
-    query.name = ref.name;
-    query.page = UINT64_MAX; /* past all other jobs, and all workers */
-    Wire__Request request = CTL_REQUEST(STATUS, status, &query);
-    Wire__Reply *reply = NULL;
-    if (!status && !(status = ctl_call(invocation, &request, WIRE__REPLY__BODY_STATUS, &reply)))
-        status = complete(invocation, &line, reply->status);
-    frame_free(reply);
-    if (!status)
-        print_line(invocation->operands, &line);
-    else if (job) /* `vw $(...)` ignores our exit status, and each node would train a model of its own */
-        puts("--coordctl_vw_args_failed");
+        line.given[i] = vw_option(line.words, NAMES[i]);
+    coord_status status = complete(invocation, &line);
+    if (!status) {
+        print_line(&line);
+        return COORD_OK;
+    }
+    char what[LIMIT_MESSAGE] = "";
+    text_append(what, sizeof what, "cannot train: %s", coord_last_error());
+    if (line.node.job && line.node.place.rank >= 0)
+        place_cancel_job(invocation, &line.node.place, what);
+    /* `vw $(...)` ignores our exit status, and each node would train a model of its own. */
+    puts("--coordctl_vw_args_failed");
     return status;
 }
 
@@ -198,14 +334,16 @@ const struct command vw_args_command = {
     .summary = "print the arguments for a distributed Vowpal Wabbit job",
     .description = "Prints VW ARGUMENTS and whichever of these they lack: --span_server,\n"
                    "--span_server_port, a new --unique_id, --total and --holdout_off. Give all nodes\n"
-                   "that line, and each its own --node. Under `coordctl run` it needs no options,\n"
-                   "gives all workers the same id, and adds --node:\n"
+                   "that line, and each its own --node. Under `coordctl run`, srun or mpirun it needs\n"
+                   "no options, gives all workers the same id, and adds --node:\n"
                    "\n"
-                   "  coordctl run -n 4 --input data/ -- sh -c \\\n"
-                   "    'coordctl cat | vw $(coordctl vw-args) -d /dev/stdin -f model.$COORD_RANK'\n"
+                   "  coordctl run -n 4 --input data/ -- sh -c 'coordctl cat --interleave |\n"
+                   "    vw $(coordctl vw-args -- -d /dev/stdin -f model.$COORD_RANK)'\n"
                    "\n"
+                   "Given all of VW's arguments, with -d, it also adds one range of predictions for\n"
+                   "all nodes and a cache for each. It refuses learners that do not average.\n"
                    "An argument with spaces or the like is printed in quotes, which need `eval`.\n",
-    .options = {{"total", "N", "how many nodes (default: the size of the job in COORD_JOB)", 0}},
+    .options = {{"total", "N", "how many nodes (default: the size of the job or launch)", 0}},
     .max_operands = INT_MAX,
     .run = print_arguments,
 };

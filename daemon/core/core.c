@@ -13,6 +13,7 @@
 #include "daemon/core/settle.h"
 #include "daemon/core/shared/shared.h"
 #include "daemon/core/status.h"
+#include "daemon/core/vw_node.h"
 #include "daemon/core/watch.h"
 #include "daemon/core/worker.h"
 #include "proto/codes.h"
@@ -151,7 +152,8 @@ static request_handler *const handlers[] = {
     [WIRE__REQUEST__BODY_EXITED] = handle_exited,       [WIRE__REQUEST__BODY_INPUT] = handle_input,
     [WIRE__REQUEST__BODY_VW_ID] = handle_vw_id,         [WIRE__REQUEST__BODY_SHARED] = handle_shared,
     [WIRE__REQUEST__BODY_DRAIN] = handle_drain,         [WIRE__REQUEST__BODY_MEMBERS] = handle_members,
-    [WIRE__REQUEST__BODY_LAUNCH] = handle_launch,
+    [WIRE__REQUEST__BODY_LAUNCH] = handle_launch,       [WIRE__REQUEST__BODY_FEED] = handle_feed,
+    [WIRE__REQUEST__BODY_VW_NODE] = handle_vw_node,
 };
 
 bool core_request(struct core *core, struct core_client *client, const Wire__Request *request, core_time now)

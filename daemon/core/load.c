@@ -22,6 +22,8 @@ static void unload(struct job *job)
     shared_free(job);
     free(job->ranks);
     free(job->claims);
+    free(job->worked_at);
+    job->worked_at = NULL;
     topology_free(job->topology);
     input_free(job->input);
     job->ranks = job->claims = NULL;

@@ -25,7 +25,7 @@ coordctl - start, show and end the jobs of a coordinatord
 	The job, for commands that need one and are given none.
 
 *COORD_RANK*
-	The rank, for *cat* and *vw-args*.
+	The rank, for *cat* and *vw-args*. The default is the launcher's.
 
 *COORD_JOIN_TIMEOUT*
 	How many seconds a worker's *cat* or *vw-args* waits for a daemon that is

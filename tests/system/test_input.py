@@ -202,6 +202,43 @@ def test_a_pipeline_cannot_hide_unreadable_input(daemon, tmp_path, words):
     assert re.search("rank 0 cannot read its input: .*cut.gz: it is truncated", result.stderr.splitlines()[-1])
 
 
+@pytest.mark.parametrize("name", ["KILL", "TERM"])
+@pytest.mark.parametrize("launched", [True, False])
+def test_a_pipeline_cannot_hide_that_cat_was_killed(daemon, tmp_path, launched, name):
+    write(tmp_path, {"rows": b"row\n" * 200000})
+    cat = "sh -c 'echo $$ >pid; exec coordctl cat'"
+    script = f"{cat} | {{ read row; kill -{name} $(cat pid); cat; }} | {{ cat >/dev/null; touch model; }}"
+    if launched:
+        result = daemon.ctl("run", "-n", 1, "--input", "rows", "sh", "-c", script, cwd=tmp_path, status=1)
+    else:
+        worker = {"COORD_JOB": daemon.create(1, "--input", tmp_path / "rows"), "COORD_RANK": 0}
+        env = worker | {"COORD_ADDRESS": daemon.socket}
+        result = daemon.sandbox.run("sh", "-c", script, env=env, cwd=tmp_path, status=128 + 9)
+    cause = "rank 0 has only part of its input: its coordctl cat was killed"
+    assert cause in result.stderr and cause in daemon.job(1)["cause"]["message"]
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("start", ["", "trap '' PIPE; "])
+def test_a_reader_may_stop_early(daemon, tmp_path, start):
+    write(tmp_path, {"rows": b"row\n" * 200000})
+    result = daemon.ctl("run", "-n", 2, "--input", tmp_path, "sh", "-c", start + "coordctl cat | head -n 1")
+    assert result.stdout.count("row") == 2
+
+
+def test_interleaved_ranks_each_get_a_fair_sample(daemon, tmp_path):
+    numbers = [b"%d\n" % number for number in range(1001)]
+    write(tmp_path, {"1.gz": gzip.compress(b"".join(numbers[:900])), "2": b"".join(numbers[900:])})
+    for options in [], ["--shuffle", 1, "--tasks", 2]:
+        job = daemon.create(4, "--input", tmp_path, *options)
+        ranks = [list(map(int, daemon.ctl("cat", job, "--rank", r, "--interleave").stdout.split())) for r in range(4)]
+        assert sorted(number for rank in ranks for number in rank) == list(range(1001))
+        assert all(len(rank) in (250, 251) and 100 < sum(number % 2 for number in rank) < 150 for rank in ranks)
+    assert "there is no rank 4" in daemon.ctl("cat", job, "--rank", 4, "--interleave", status=2).stderr
+    job = daemon.create(102, "--input", tmp_path / "2")
+    assert "needs a record for each" in daemon.ctl("cat", job, "--rank", 0, "--interleave", status=1).stderr
+
+
 def test_a_workers_cat_waits_for_a_daemon_that_is_away(daemon, tmp_path):
     write(tmp_path, {"rows": b"a\nb\n"})
     worker = {"COORD_JOB": daemon.create(2, "--input", tmp_path / "rows"), "COORD_RANK": 1}

@@ -224,7 +224,7 @@ def test_args_add_only_what_is_lacking(served):
     assert served.ctl("vw-args", "--total", 3, "--", "-q", "::").stdout.split() == ["-q", "::", *added]
     given = ["--unique_id=5", "--holdout_off", "--total", "3", "--span_server_port=9"]
     assert arguments(served, "--", *given) == [*given, *server[:2]]
-    given = ["--span_server=a", "--unique_id", "5", "--total=3", "-d", "it's $(here)", "", "--total_x"]
+    given = ["--span_server=a", "--unique_id", "5", "--total=3", "-f", "it's $(here)", "", "--total_x"]
     assert arguments(served, "--total=3", "--", *given) == [*given, *server[2:], "--holdout_off"]
 
 
@@ -244,6 +244,36 @@ def test_args_under_run_share_an_id_and_number_the_nodes(served):
         ids.add(lines[0][1])
         assert lines == [["--unique_id", lines[0][1], "--total", "3", "--node", n, "--holdout_off"] for n in "012"]
     assert len(ids) == 2
+
+
+@pytest.mark.parametrize(
+    "given, added",
+    [
+        ("-q :: --passes 2", ""),  # without -d, there may be other arguments that these would contradict
+        ("-dpart", "--min_prediction -1e30 --max_prediction 1e30"),
+        ("--data=part --oaa=3", "--min_prediction -1 --max_prediction 1"),
+        ("-d part --loss_function=logistic --l2 1e-6", "--predict_only_model"),
+        ("-d part --max_prediction=5 --l2 0", ""),
+        ("-d part -i old", ""),
+        ("-d /dev/stdin -t --ftrl -c -fm", "--cache_file m.cache.1 --kill_cache"),
+        ("-d /dev/stdin -t --cache_file=c.01 -k", ""),
+    ],
+)
+def test_args_add_safeguards_only_where_they_are_safe(served, given, added):
+    words = arguments(served, "--", *given.split(), COORD_JOB=served.create(2), COORD_RANK=1)
+    assert words[: words.index("--span_server")] == given.split()
+    assert words[words.index("--node") :] == ["--node", "1", *added.split(), "--holdout_off"]
+
+
+def test_args_refuse_learners_that_do_not_average(served):
+    learners = "--ftrl --coin --pistol --freegrad --OjaNewton --svrg --rank=2 --lda=2 --ksvm --cbzo --nn=3"
+    reductions = "--log_multi=3 --recall_tree=3 --memory_tree=9 --emt --stage_poly --marginal=m --automl=3"
+    for words in *map(str.split, f"{learners} {reductions}".split()), ["--boosting", "3", "--alg", "logistic"]:
+        result = served.ctl("vw-args", "--total", 2, "--", *words, status=2)
+        assert "does not average" in result.stderr and words[0].partition("=")[0] in result.stderr
+        assert result.stdout == "--coordctl_vw_args_failed\n"
+    served.ctl("vw-args", "--total", 1, "--", "--ftrl")
+    served.ctl("vw-args", "--total", 2, "--", "--boosting", 3, "--ftrl_alpha", 1, "--rank_all")
 
 
 def test_args_fail_with_the_cause(daemon):

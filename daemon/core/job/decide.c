@@ -18,6 +18,7 @@
 #include "proto/url.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     DIAGNOSIS_MS = 300, /* after a timeout, for the workers to say where they are; the frozen never will */
@@ -319,15 +320,34 @@ static core_time forming_deadline(const struct job *job)
     return deadline;
 }
 
+/* A node of Vowpal Wabbit joins only after its first pass, so its time runs from its last sign of work. Gives the
+ * missing node whose time runs out first, or -1 if there are no such signs. */
+static int find_idlest_node(const struct job *job)
+{
+    int idlest = -1;
+    for (int node = 0; job->worked_at && job->seats && node < (int)job->size; node++) {
+        bool has_joined = job->claims && job->claims[node];
+        if (!has_joined && (idlest < 0 || job->worked_at[node] < job->worked_at[idlest]))
+            idlest = node;
+    }
+    return idlest;
+}
+
 static void end_if_forming_is_overdue(const struct situation *situation, struct decision *decision)
 {
     const struct job *job = situation->job;
-    if (!decision_is_due(decision, forming_deadline(job), situation->now))
+    core_time deadline = forming_deadline(job);
+    int idlest = find_idlest_node(job);
+    if (idlest >= 0 && job->worked_at[idlest])
+        deadline = MAX(deadline, job->worked_at[idlest] + (core_time)job->record->join_timeout_ms);
+    if (!decision_is_due(decision, deadline, situation->now))
         return;
     char missing[RANKS_SIZE], text[LIMIT_MESSAGE] = "";
     text_append(text, sizeof text, "the join deadline passed with %u/%u workers", job->count[SEAT_WAITING], job->size);
     if (seating_count_missing(job, missing))
         text_append(text, sizeof text, "; missing: %s", missing);
+    if (idlest >= 0)
+        text_append(text, sizeof text, "; node %d shows no sign of work", idlest);
     if (job->needs_files)
         text_append(text, sizeof text, "; the input was still being listed");
     if (job->refusal)

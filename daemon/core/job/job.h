@@ -189,6 +189,9 @@ struct job {
     struct seat *lister; /* was asked for the file list */
     core_time opened_at; /* of the present generation */
     core_time deadline;  /* for forming, or for filling a vacancy */
+    /* By node of Vowpal Wabbit: when it was last seen at work on its first pass, or 0. NULL until one has been. */
+    core_time *worked_at;
+    Wire__Feeding feeding;
 
     /* What has gone wrong in the present generation. */
     Wire__Cause *failure;      /* the first */
