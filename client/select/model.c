@@ -325,3 +325,20 @@ double model_loss(const struct rows *rows, struct trial trial, float *worth)
     loss *= (rows->classes ? 1 : 2) / (double)held_rows;
     return isnan(loss) ? INFINITY : loss;
 }
+
+double model_standardise(float *values, size_t count)
+{
+    double sum = 0, squares = 0, present = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!isnan(values[i])) {
+            sum += values[i];
+            present++;
+        }
+    double mean = present ? sum / present : 0;
+    for (size_t i = 0; i < count; i++)
+        squares += isnan(values[i]) ? 0 : (values[i] - mean) * (values[i] - mean);
+    double variance = present ? squares / present : 0, scale = variance > 0 ? 1 / sqrt(variance) : 0;
+    for (size_t i = 0; i < count; i++)
+        values[i] = isnan(values[i]) ? 0 : (float)((values[i] - mean) * scale);
+    return variance;
+}

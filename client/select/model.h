@@ -12,7 +12,7 @@ enum {
 struct rows {
     size_t count;
     size_t classes; /* 0 if the label is a number */
-    float *values;  /* standardised, column after column */
+    float *values;  /* about 0 and of about unit size, column after column */
     float *labels;  /* a class from 0, or a standardised number */
 };
 
@@ -26,5 +26,8 @@ struct trial {
 /* The mean log loss or squared error; infinity if the fit fails. Adds to worth[j] an estimate of how much the fit would
  * suffer without column j of the trial. The same arguments give the same bits on any processor. */
 double model_loss(const struct rows *rows, struct trial trial, float *worth);
+
+/* To mean 0 and variance 1, with 0 for NaN. Returns the variance that there was. */
+double model_standardise(float *values, size_t count);
 
 #endif

@@ -29,6 +29,7 @@ static const struct rule {
     {"keep", "K", "how many columns to choose, with the forced ones", WHOLE, AT(keep), 1, LIMIT_KEEP},
     {"force", "A,B", "columns that must be chosen; repeatable", LIST, AT(force), 0, 0},
     {"exclude", "A,B", "columns to leave out; repeatable", LIST, AT(exclude), 0, 0},
+    {"categorical", "A,B", "columns whose numbers are codes; repeatable", LIST, AT(categorical), 0, 0},
     {"output", "FILE", "write the result as JSON; '-' for standard output", TEXT, AT(output), 0, 0},
     {"quiet", NULL, "show no progress", FLAG, AT(quiet), 0, 0},
     {"model", "MODEL", "logistic or least-squares (default: as the label suggests)", TEXT, AT(model), 0, 0},
@@ -195,6 +196,7 @@ void options_parse(int argc, char **argv, struct options *options)
                                 .round_timeout = 10};
     options->force.at = allocate(argc, sizeof(char *));
     options->exclude.at = allocate(argc, sizeof(char *));
+    options->categorical.at = allocate(argc, sizeof(char *));
     options->job.at = allocate(2 * argc + 4, sizeof(char *));
     struct option known[LENGTH(rules) + 1] = {0};
     for (size_t i = 0; i < LENGTH(rules); i++)
@@ -219,5 +221,6 @@ void options_free(struct options *options)
 {
     free(options->force.at);
     free(options->exclude.at);
+    free(options->categorical.at);
     free(options->job.at);
 }

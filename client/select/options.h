@@ -22,7 +22,7 @@ struct words {
 struct options {
     const char *label, *output, *conductor;
     const char *model, *delimiter, *decimal; /* NULL: as the table suggests */
-    struct words force, exclude, job;
+    struct words force, exclude, categorical, job;
     uint64_t keep, seed, population, generations, patience, rows;
     double cross, mutate, sample, quorum, round_timeout;
     bool quiet;

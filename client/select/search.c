@@ -94,6 +94,26 @@ static struct trial plan_trial(const struct search *search)
                           .folds = search->finalists.data || folds > MODEL_FOLDS ? MODEL_FOLDS : folds};
 }
 
+/* Fits the inputs of `width` columns. A column's worth is that of all its inputs. */
+static double fit_columns(const struct table *table, struct trial trial, const int32_t *columns, size_t width,
+                          float *worth)
+{
+    int32_t *inputs = allocate(width, MOST_INPUTS * sizeof *inputs);
+    float *input_worth = allocate(width, MOST_INPUTS * sizeof *input_worth);
+    trial.columns = inputs;
+    trial.width = 0;
+    for (size_t j = 0; j < width; j++)
+        for (size_t k = 0; k < table->columns[columns[j]].inputs; k++)
+            inputs[trial.width++] = (int32_t)(table->columns[columns[j]].first_input + k);
+    double loss = model_loss(&table->rows, trial, input_worth);
+    for (size_t j = 0, input = 0; j < width; j++)
+        for (size_t k = 0; k < table->columns[columns[j]].inputs; k++)
+            worth[j] += input_worth[input++];
+    free(inputs);
+    free(input_worth);
+    return loss;
+}
+
 static const char *work(void *context, uint64_t round, const coord_bytes *sets, coord_bytes *result)
 {
     struct search *search = context;
@@ -115,10 +135,9 @@ static const char *work(void *context, uint64_t round, const coord_bytes *sets, 
         int32_t columns[LIMIT_KEEP + 1];
         size_t where[LIMIT_KEEP + 1];
         float worth[LIMIT_KEEP + 1] = {0};
-        trial.columns = columns;
-        trial.width = unpack(search, sets, i, columns, where);
-        out[0] = (float)(model_loss(&table->rows, trial, worth) * table->variance);
-        for (size_t j = 0; j < trial.width - table->forced; j++)
+        size_t width = unpack(search, sets, i, columns, where);
+        out[0] = (float)(fit_columns(table, trial, columns, width, worth) * table->variance);
+        for (size_t j = 0; j < width - table->forced; j++)
             out[1 + where[j]] = worth[j];
     }
     return NULL;
@@ -238,22 +257,25 @@ static const char *consume_finalists(void *context, uint64_t round, const coord_
     size_t width = unpack(search, &search->finalists, best, columns, where);
     if (width < search->keep + table->forced)
         say("the search ended with %zu of the %zu columns", width, search->keep + table->forced);
-    json_t *names = json_array(), *numbers = json_array();
+    json_t *names = json_array(), *numbers = json_array(), *categorical = json_array();
     for (size_t after = 0, n = 0; n < width; n++) { /* in the table's order */
         size_t first = SIZE_MAX;
         for (size_t j = 0; j < width; j++)
-            if (table->places[columns[j]] >= after &&
-                (first == SIZE_MAX || table->places[columns[j]] < table->places[first]))
+            if (table->columns[columns[j]].place >= after &&
+                (first == SIZE_MAX || table->columns[columns[j]].place < table->columns[first].place))
                 first = columns[j];
-        after = table->places[first] + 1;
-        json_array_append_new(names, json_string(table->names[first]));
+        const struct usable_column *column = &table->columns[first];
+        after = column->place + 1;
+        json_array_append_new(names, json_string(column->name));
         json_array_append_new(numbers, json_integer((json_int_t)after));
+        if (column->categorical)
+            json_array_append_new(categorical, json_string(column->name));
     }
-    json_t *report = json_pack("{so so ss ss sI sI sf sf sf sI}", "columns", names, "column_numbers", numbers, "label",
-                               table->label, "model", table->rows.classes ? "logistic" : "least-squares", "classes",
-                               (json_int_t)table->rows.classes, "rows", (json_int_t)table->total, "score",
-                               score(search, best), "loss", search->losses[best], "baseline_loss", search->baseline,
-                               "seed", (json_int_t)search->options->seed);
+    json_t *report = json_pack(
+        "{so so so ss ss sI sI sf sf sf sI}", "columns", names, "column_numbers", numbers, "categorical", categorical,
+        "label", table->label, "model", table->rows.classes ? "logistic" : "least-squares", "classes",
+        (json_int_t)table->rows.classes, "rows", (json_int_t)table->total, "score", score(search, best), "loss",
+        search->losses[best], "baseline_loss", search->baseline, "seed", (json_int_t)search->options->seed);
     char *text = report ? json_dumps(report, JSON_REAL_PRECISION(6)) : NULL;
     json_decref(report);
     give(search, text, 0, &(coord_bytes){0});

@@ -12,8 +12,8 @@ $(B)/examples/climb.so: $(B)/obj/client/examples/climb.o
 all: $(B)/examples/climb.so
 
 $(B)/tests/unit/test_select: $(call objects,$(patsubst %,client/select/%.c,cells genetic greedy model util))
-$(B)/fuzz_table: $(call objects,$(patsubst %,client/select/%.c,cells deal model sheet table util))
+$(B)/fuzz_table: $(call objects,$(patsubst %,client/select/%.c,categories cells deal inputs merge model notices sheet table util))
 
 bench-select: all build/data/train.csv build/data/test.csv
-	@tests/support/install-packages python3-sklearn
+	@tests/support/install-packages python3-sklearn time
 	$(PYTHON) tests/bench/select_quality.py $(B)/bin build/data $(SELECT_CASES)

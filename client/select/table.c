@@ -2,88 +2,61 @@
  * columns are numbers, and with which decimal mark. The second reads the values. */
 #include "client/select/table.h"
 
-#include "client/select/sheet.h"
+#include "client/select/categories.h"
+#include "client/select/deal.h"
+#include "client/select/inputs.h"
+#include "client/select/notices.h"
+#include "client/select/survey.h"
 #include "client/select/util.h"
 
 #include <ctype.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char MARKS[] = ".,";
-
-/* The arrays have an entry for each of MARKS. */
-struct counts {
-    int64_t filled, numbers[2], fractions[2];
-    int64_t ambiguous; /* other numbers by the one mark than by the other, as 1,234 */
-};
-
-struct bounds {
-    double above[2], below[2]; /* the greatest value, and the greatest negated value */
-};
-
-enum role {
-    FREE,
-    FORCED,
-    LABEL,
-    EXCLUDED,
-    TEXT,
-    CONSTANT,
-    UNNAMED,
-    UNUSED
-};
-
-struct column {
-    enum role role;
-    int mark;
-    bool words, unsure; /* it holds mostly text; its mark is a guess that matters */
-    double low, high;
-};
-
-struct survey {
-    struct sheet sheet;
-    const struct options *options;
-    struct counts *counts;
-    struct bounds *bounds;
-    struct column *columns;
-    size_t label, own_rows;
-    int64_t rows[2]; /* with and without a label */
-};
+static coord_status apply_option(struct survey *survey, const char *option, const char *word, size_t i)
+{
+    struct column *column = &survey->columns[i];
+    if (!strcmp(option, "categorical")) {
+        column->declared = true;
+        return COORD_OK;
+    }
+    enum role role = !strcmp(option, "label") ? LABEL : !strcmp(option, "force") ? FORCED : EXCLUDED;
+    if (column->role != FREE && column->role != role)
+        return complain("--%s: column '%s' is %s", option, word, column->role == LABEL ? "the label" : "also forced");
+    column->role = role;
+    survey->label = role == LABEL ? i : survey->label;
+    return COORD_OK;
+}
 
 /* A word is one column, or else several with commas between them. */
-static coord_status assign(struct survey *survey, const char *option, const char *word, enum role role)
+static coord_status assign(struct survey *survey, const char *option, const char *word)
 {
     size_t i;
     coord_status status = sheet_find(&survey->sheet, option, word, &i);
-    if (status && role != LABEL && strchr(word, ',')) {
+    if (status && strcmp(option, "label") != 0 && strchr(word, ',')) {
         char *list = printable(word, strlen(word)), *rest = list;
         *complaint = '\0';
         for (status = COORD_OK; rest && !status;) {
             const char *name = strsep(&rest, ",");
-            status = assign(survey, option, name + strspn(name, " "), role);
+            status = assign(survey, option, name + strspn(name, " "));
         }
         free(list);
         return status;
     }
-    if (status)
-        return status;
-    enum role before = survey->columns[i].role;
-    if (before != FREE && before != role)
-        return complain("--%s: column '%s' is %s", option, word, before == LABEL ? "the label" : "also forced");
-    survey->columns[i].role = role;
-    survey->label = role == LABEL ? i : survey->label;
-    return COORD_OK;
+    return status ? status : apply_option(survey, option, word, i);
 }
 
 static coord_status assign_roles(struct survey *survey)
 {
     const struct options *options = survey->options;
-    coord_status status = assign(survey, "label", options->label, LABEL);
+    coord_status status = assign(survey, "label", options->label);
     for (const char **word = options->force.at; !status && *word; word++)
-        status = assign(survey, "force", *word, FORCED);
+        status = assign(survey, "force", *word);
     for (const char **word = options->exclude.at; !status && *word; word++)
-        status = assign(survey, "exclude", *word, EXCLUDED);
+        status = assign(survey, "exclude", *word);
+    for (const char **word = options->categorical.at; !status && *word; word++)
+        status = assign(survey, "categorical", *word);
     return status;
 }
 
@@ -131,9 +104,11 @@ static void classify_columns(struct survey *survey)
 {
     const char *decimal = survey->options->decimal;
     bool seen[2] = {false, false};
-    for (const struct counts *at = survey->counts; at < survey->counts + survey->sheet.width; at++)
-        for (int m = 0; m < 2; m++)
-            seen[m] |= at->numbers[m] == at->filled && at->numbers[!m] < at->filled;
+    for (size_t i = 0; i < survey->sheet.width; i++) {
+        const struct counts *counts = &survey->counts[i];
+        for (int m = 0; m < 2 && !survey->columns[i].declared; m++)
+            seen[m] |= counts->numbers[m] == counts->filled && counts->numbers[!m] < counts->filled;
+    }
     seen[0] |= !seen[1] && survey->sheet.delimiter == ',';
     for (size_t i = 0; i < survey->sheet.width; i++) {
         const struct counts *counts = &survey->counts[i];
@@ -147,14 +122,19 @@ static void classify_columns(struct survey *survey)
     }
 }
 
+static bool is_categorical(const struct column *column)
+{
+    return column->words || column->declared;
+}
+
 static enum role role_found(const struct survey *survey, size_t i)
 {
     const struct column *column = &survey->columns[i];
     const struct counts *counts = &survey->counts[i];
     if (!*survey->sheet.names[i] && column->role == FREE)
         return counts->filled ? UNNAMED : UNUSED;
-    if (column->words && counts->filled)
-        return TEXT;
+    if (is_categorical(column) && counts->filled)
+        return column->role;
     return column->low < column->high || counts->numbers[column->mark] < counts->filled ? column->role : CONSTANT;
 }
 
@@ -162,76 +142,24 @@ static coord_status choose_columns(struct survey *survey, struct table *table)
 {
     const struct sheet *sheet = &survey->sheet;
     table->label = printable(sheet->names[survey->label], strlen(sheet->names[survey->label]));
-    table->names = allocate(sheet->width, sizeof *table->names);
-    table->places = allocate(sheet->width, sizeof *table->places);
+    table->columns = allocate(sheet->width, sizeof *table->columns);
     for (enum role role = FREE; role <= FORCED; role++)
         for (size_t i = 0; i < sheet->width; i++) {
             if (survey->columns[i].role != role)
                 continue;
             enum role found = survey->columns[i].role = role_found(survey, i);
             if (role == FORCED && found != FORCED)
-                return complain("--force: column '%s' %s", sheet->names[i],
-                                found == TEXT ? "holds text" : "is constant");
+                return complain("--force: column '%s' is constant", sheet->names[i]);
             if (found != role)
                 continue;
-            table->names[table->width] = printable(sheet->names[i], strlen(sheet->names[i]));
-            table->places[table->width++] = i;
+            table->columns[table->width++] =
+                (struct usable_column){printable(sheet->names[i], strlen(sheet->names[i])), i,
+                                       .categorical = is_categorical(&survey->columns[i])};
             table->forced += role == FORCED;
         }
     if (table->forced > survey->options->keep)
         return complain("%zu columns are forced, but --keep is %ju", table->forced, (uintmax_t)survey->options->keep);
-    return table->width ? COORD_OK : complain("besides the label, no column holds numbers that vary");
-}
-
-/* Numbers that rise, such as years, may well be names. */
-static bool header_is_data(const struct survey *survey, const struct table *table)
-{
-    bool numbers = survey->sheet.has_header, rising = true;
-    double before = -1;
-    for (size_t j = 0; numbers && j < table->width - table->forced; j++) {
-        struct cell name = {table->names[j], strlen(table->names[j]), false};
-        double value = cell_number(name, MARKS[survey->columns[table->places[j]].mark]);
-        numbers = !isnan(value);
-        rising &= value > before;
-        before = value;
-    }
-    return numbers && !rising;
-}
-
-static void give_notices(const struct survey *survey, const struct table *table)
-{
-    static const char *const kinds[] = {[TEXT] = "text", [CONSTANT] = "constant", [UNNAMED] = "unnamed"};
-    for (enum role role = TEXT; role <= UNNAMED; role++) {
-        char list[MESSAGE_SIZE] = "";
-        size_t count = 0, used = 0;
-        for (size_t i = 0; i < survey->sheet.width; i++) {
-            const char *name = survey->sheet.names[i];
-            if (survey->columns[i].role == role && count++ < 10)
-                used += role == UNNAMED ? sprintf(list + used, ", number %zu", i + 1)
-                                        : sprintf(list + used, ", %.*s", clip(name, 60), name);
-        }
-        if (count)
-            say("left out %zu %s column%s:%s%s", count, kinds[role], count > 1 ? "s" : "", list + 1,
-                count > 10 ? ", ..." : "");
-    }
-    int64_t empty = 0, unlabelled = survey->rows[0] + survey->rows[1] - (int64_t)table->total;
-    for (size_t j = 0; j < table->width; j++)
-        empty += survey->rows[0] - survey->counts[table->places[j]].filled;
-    if (unlabelled)
-        say("rows left out for want of a label: %jd", (intmax_t)unlabelled);
-    if (empty)
-        say("empty cells that count as their column's mean: %jd", (intmax_t)empty);
-    if (header_is_data(survey, table))
-        say("the columns' names are numbers; if the first line is data, leave out --header");
-    if (table->case_clash && survey->columns[survey->label].words)
-        say("some labels differ only in upper and lower case, and count as different classes");
-    if (table->rows.classes && table->rarest == 1)
-        say("a class has only one row, so it cannot be learnt; it may be a misspelling%s",
-            survey->sheet.has_header ? "" : ", or a header that needs --header");
-    const struct column *label = &survey->columns[survey->label];
-    if (table->outlier)
-        say("one row's label, %.15g, outweighs all others in the loss; remove the row if it is a total or a mistake",
-            table->outlier > 0 ? label->high : label->low);
+    return table->width ? COORD_OK : complain("besides the label, no column varies");
 }
 
 /* Gives the cell's place between the column's bounds, from 0 to 1, which a float holds well even for timestamps. */
@@ -246,7 +174,8 @@ static coord_status read_cell(struct survey *survey, size_t i, double *share)
                                   ? "has another decimal mark than the rest of its column, or than --decimal"
                               : i == survey->label
                                   ? "is not a number like most labels; mend it, or for classes give --model logistic"
-                                  : "is not a number like most of its column; mend it, or --exclude the column");
+                                  : "is not a number like most of its column; mend it, --exclude the column, or if it "
+                                    "holds codes give --categorical");
     if (column->unsure && islessgreater(value, cell_number(cell, MARKS[!column->mark])))
         return sheet_complain(&survey->sheet, i, "can be read in two ways; give --decimal point or --decimal comma");
     double half_range = column->high / 2 - column->low / 2;
@@ -272,26 +201,41 @@ static coord_status read_label(struct survey *survey, double *label)
     return COORD_OK;
 }
 
+static coord_status read_values(struct survey *survey, const struct table *table, struct local_row *row)
+{
+    for (size_t j = 0; j < table->width; j++) {
+        size_t place = table->columns[j].place;
+        if (table->columns[j].categorical) {
+            row->values[j].category = category_of(survey->sheet.cells[place]);
+            row->categories = scramble(row->categories + 1 + row->values[j].category);
+            continue;
+        }
+        double share = 0;
+        coord_status status = read_cell(survey, place, &share);
+        if (status)
+            return status;
+        float value = row->values[j].number = (float)share;
+        row->numbers = scramble(row->numbers + (isnan(value) ? 1 : 2 + (uint64_t)(value * 0x1p40f)));
+    }
+    return COORD_OK;
+}
+
 static coord_status read_rows(struct survey *survey, const struct table *table, struct local_rows *local)
 {
-    local->values = allocate(survey->own_rows, table->width * sizeof *local->values);
-    local->tags = allocate(survey->own_rows, sizeof *local->tags);
-    struct tag tag;
+    size_t aligned_width = table->width + table->width % 2;
+    local->row_size = sizeof(struct local_row) + aligned_width * sizeof(union value);
+    local->rows = allocate(survey->own_rows, local->row_size);
+    double label;
     coord_status status;
-    while (!(status = sheet_next(&survey->sheet)) && !(status = read_label(survey, &tag.label))) {
-        if (isnan(tag.label))
+    while (!(status = sheet_next(&survey->sheet)) && !(status = read_label(survey, &label))) {
+        if (isnan(label))
             continue;
         if (local->count == survey->own_rows)
             return complain("the table has changed while it was read");
-        tag.hash = 0;
-        for (size_t j = 0; j < table->width; j++) {
-            double share = 0;
-            if ((status = read_cell(survey, table->places[j], &share)))
-                return status;
-            float value = local->values[local->count * table->width + j] = (float)share;
-            tag.hash = scramble(tag.hash + (isnan(value) ? 1 : 2 + (uint64_t)(value * 0x1p40f)));
-        }
-        local->tags[local->count++] = tag;
+        struct local_row *row = local_row(local, local->count++);
+        row->label = label;
+        if ((status = read_values(survey, table, row)))
+            return status;
     }
     return status;
 }
@@ -301,18 +245,32 @@ static coord_status classify_label(struct survey *survey, struct table *table, s
     struct column *column = &survey->columns[survey->label];
     const struct counts *counts = &survey->counts[survey->label];
     const char *model = survey->options->model;
-    bool logistic = model && !strcmp(model, "logistic");
+    bool logistic = model ? !strcmp(model, "logistic") : column->declared;
     if (!survey->rows[0])
         return complain("the table has no rows with a label in column '%s'", survey->sheet.names[survey->label]);
-    if (column->words && model && !logistic)
-        return complain("--model least-squares needs numbers, but the label '%s' holds text",
-                        survey->sheet.names[survey->label]);
+    if (is_categorical(column) && model && !logistic)
+        return complain("--model least-squares needs numbers, but the label '%s' %s",
+                        survey->sheet.names[survey->label], column->words ? "holds text" : "is --categorical");
     column->words |= logistic && counts->numbers[column->mark] < counts->filled;
     local->kind = column->words || logistic                  ? LABEL_CLASSES
                   : model || counts->fractions[column->mark] ? LABEL_NUMBERS
                                                              : LABEL_WHOLE;
     table->unit = (column->high - column->low) * (column->high - column->low);
     return COORD_OK;
+}
+
+/* The second pass. The rows as read are freed before the inputs are made, so that at most two copies are held. */
+static coord_status read_and_deal(struct survey *survey, struct table *table, struct local_rows *local)
+{
+    union value *dealt = NULL;
+    coord_status status = sheet_agree(&survey->sheet, read_rows(survey, table, local));
+    if (!status)
+        status = deal_rows(table, survey->sheet.group, local, &dealt);
+    free(local->rows);
+    if (!status)
+        status = inputs_make(survey, table, dealt);
+    free(dealt);
+    return status;
 }
 
 coord_status table_load(struct table *table, coord_group *group, const struct options *options, bool notices)
@@ -326,27 +284,23 @@ coord_status table_load(struct table *table, coord_group *group, const struct op
     survey.columns = allocate(survey.sheet.width, sizeof *survey.columns);
     if (!status && !(status = assign_roles(&survey)) && !(status = count_cells(&survey))) {
         classify_columns(&survey);
-        if (!(status = classify_label(&survey, table, &local)) && !(status = choose_columns(&survey, table)) &&
-            !(status = sheet_agree(&survey.sheet, read_rows(&survey, table, &local))))
-            status = table_deal(table, group, &local);
+        if (!(status = classify_label(&survey, table, &local)) && !(status = choose_columns(&survey, table)))
+            status = read_and_deal(&survey, table, &local);
         if (!status && notices)
-            give_notices(&survey, table);
+            notices_give(&survey, table);
     }
     sheet_close(&survey.sheet);
     free(survey.counts);
     free(survey.bounds);
     free(survey.columns);
-    free(local.values);
-    free(local.tags);
     return status;
 }
 
 void table_free(struct table *table)
 {
     for (size_t j = 0; j < table->width; j++)
-        free(table->names[j]);
-    free(table->names);
-    free(table->places);
+        free(table->columns[j].name);
+    free(table->columns);
     free(table->label);
     free(table->rows.values);
     free(table->rows.labels);

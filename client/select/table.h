@@ -7,11 +7,27 @@
 
 #include <coordclient.h>
 
+enum {
+    MOST_INPUTS = 8 /* of a model, for one categorical column; a fit takes the square of their number for each row */
+};
+
+/* A cell, as read. */
+union value {
+    float number; /* NaN if missing */
+    uint32_t category;
+};
+
+struct usable_column {
+    char *name;
+    size_t place; /* in the file, from 0 */
+    bool categorical;
+    size_t first_input, inputs; /* its part of the columns of `rows` */
+};
+
 /* But for `rows` and `variance`, all workers hold the same. */
 struct table {
     size_t width, forced; /* usable columns; the last so many of them are forced */
-    char **names;
-    size_t *places; /* in the file, from 0 */
+    struct usable_column *columns;
     char *label;
     size_t total;    /* of rows */
     size_t rarest;   /* rows of the smallest class */
@@ -26,28 +42,5 @@ struct table {
 /* Collective. Reads the job's input; with `notices`, says what it leaves out. Free the table whatever the result. */
 coord_status table_load(struct table *table, coord_group *group, const struct options *options, bool notices);
 void table_free(struct table *table);
-
-#define SPELLINGS 0x1p24 /* a word's hash is this times a hash that ignores case, plus a smaller one that does not */
-
-/* What tells a row's place in the deal. */
-struct tag {
-    double label;  /* for a word, its hash */
-    uint64_t hash; /* of the row's values */
-};
-
-/* The rows that a worker has read. */
-struct local_rows {
-    size_t count;
-    float *values; /* row after row; NaN where missing */
-    struct tag *tags;
-    enum {
-        LABEL_CLASSES,
-        LABEL_NUMBERS,
-        LABEL_WHOLE /* classes if they are few */
-    } kind;
-};
-
-/* Collective; the last step of table_load. */
-coord_status table_deal(struct table *table, coord_group *group, const struct local_rows *local);
 
 #endif

@@ -1,4 +1,4 @@
-"""How well coord-select chooses, with its defaults: select_quality.py BIN DATA [planted] [fashion].
+"""How well coord-select chooses, with its defaults: select_quality.py BIN DATA [CASE]...
 
 scikit-learn judges the choice of pixels. Exits with 1 if a goal is missed.
 """
@@ -21,10 +21,12 @@ from sklearn.pipeline import make_pipeline
 BIN, DATA = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
 
 
-def select(job: Sequence[object], *options: object) -> tuple[list[int], float]:
+def select(
+    job: Sequence[object], *options: object, workers: int = 4, wrapper: Sequence[object] = ()
+) -> tuple[list[int], float]:
     """The chosen columns, from 0 and after the label, which comes first; and the seconds taken."""
     with tempfile.NamedTemporaryFile() as output:
-        launcher = [BIN / "coordctl", "run", "-n", 4, "--private", "--format", "csv", *job, "--"]
+        launcher = [BIN / "coordctl", "run", "-n", workers, "--private", "--format", "csv", *job, "--", *wrapper]
         command = [*launcher, BIN / "coord-select", "--quiet", "--label", 1, "--output", output.name, *options]
         start = time.monotonic()
         subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
@@ -53,6 +55,49 @@ def planted() -> bool:
     return met
 
 
+def categories() -> bool:
+    """20,000 sorted rows: 20 columns of numbers, 20 of 3 to 3,000 categories, and two identifiers. The label depends on
+    2 of the first and on one of each size of the second."""
+    met, rows, sizes, truth = True, 20000, [3, 30, 300, 3000] * 5, [0, 1, 20, 21, 22, 23]
+    for classes in 0, 2, 5:
+        found, seconds = 0, []
+        for seed in range(5):
+            random = np.random.default_rng(seed)
+            x, codes = random.normal(size=(rows, 20)), random.integers(sizes, size=(rows, 20))
+            scores = x[:, :2] @ random.permuted(np.tile(np.linspace(-1, 1, max(classes, 2)), (2, 1)), axis=1)
+            for j in range(4):
+                scores += random.normal(size=(sizes[j], max(classes, 2)))[codes[:, j]]
+            scores += random.gumbel(size=scores.shape)
+            y = scores.argmax(axis=1) if classes else scores[:, 0].round(3)
+            with tempfile.NamedTemporaryFile("w") as table:
+                for number, i in enumerate(np.argsort(y)):
+                    cells = y[i], *x[i].round(3), *(f"c{code}" for code in codes[i]), f"key{number}", number
+                    print(*cells, sep=",", file=table)
+                table.flush()
+                chosen, taken = select(["--input", table.name], "--keep", 6, "--seed", seed)
+            found += chosen == truth
+            seconds.append(taken)
+        print(f"categories, {classes} classes: all 6 for {found} of 5 seeds; median {statistics.median(seconds):.1f} s")
+        met &= found == 5
+    return met
+
+
+def memory() -> bool:
+    """The greatest peak of any worker, on 4,000,000 rows of a label and four numbers."""
+    x = np.random.default_rng(0).integers(1000, size=(4_000_000, 5))
+    x[:, 0] = x[:, :3].sum(axis=1) > 1500
+    peaks = []
+    with tempfile.NamedTemporaryFile() as table:
+        np.savetxt(table.name, x, "%d", ",")
+        for workers in 2, 16:
+            with tempfile.NamedTemporaryFile() as kibibytes:
+                wrapper = "/usr/bin/time", "--append", "--output", kibibytes.name, "--format", "%M"
+                select(["--input", table.name], "--keep", 2, workers=workers, wrapper=wrapper)
+                peaks.append(max(map(int, kibibytes)) / 1024)
+            print(f"memory, {workers} workers: {peaks[-1]:.0f} MiB")
+    return peaks[1] < peaks[0] / 4
+
+
 def fashion() -> bool:
     train, test = (np.loadtxt(DATA / name, np.uint8, delimiter=",") for name in ("train.csv", "test.csv"))
 
@@ -73,6 +118,6 @@ def fashion() -> bool:
 
 
 if __name__ == "__main__":
-    cases = {"planted": planted, "fashion": fashion}
+    cases = {"planted": planted, "categories": categories, "memory": memory, "fashion": fashion}
     outcomes = [cases[name]() for name in sys.argv[3:] or cases]
     sys.exit(not all(outcomes))

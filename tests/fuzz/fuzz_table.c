@@ -104,6 +104,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (*data & 1 && line_end)
         input = (coord_reader){line_end + 1, .end = input.end, .header = text, .header_length = line_end - text};
     struct options options = {.label = "1", .keep = 2, .force.at = words + !(*data & 2), .exclude.at = words + 1};
+    options.categorical.at = words + !(*data & 32);
     options.model = *data & 4 ? "logistic" : *data & 8 ? "least-squares" : NULL;
     options.decimal = *data & 16 ? "," : NULL;
     struct table table;

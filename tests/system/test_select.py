@@ -2,13 +2,15 @@
 
 import fcntl
 import json
+import math
 import os
 import random
 import re
 import signal
+from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, wait_until
+from harness import BUILD, ROOT, SANITIZED, wait_until
 
 CSV = ["--format", "csv", "--header"]
 QUICK = ["--population", 12, "--generations", 6]
@@ -110,7 +112,7 @@ def test_saved_forms_give_the_result_of_the_clean_table(run):
     extra += [[str(i), *row, '"a, ""b""\nc"', "7"] for i, row in enumerate(by_label(SMALL)[1:])]
     result, log = run([*extra, ["60", "", *extra[1][2:]]], *QUICK)
     assert result == clean | {"column_numbers": [4, 8]}
-    for notice in "text column: note", "constant column: same", "unnamed column: number 1", "want of a label: 1":
+    for notice in "2 constant columns: note, same", "unnamed column: number 1", "want of a label: 1":
         assert notice in log
 
 
@@ -145,8 +147,8 @@ def test_long_names_and_cells_are_cut_between_characters(run):
         (rows, ["--label", "я" * 600], "no column 'яяя"),
     ]:
         assert message in run(table, *options, status=1)[1].splitlines()[-1]
-    noted = [[*row, "text" if i else long] for i, row in enumerate(SMALL)]
-    assert f"text column: {long[:30]}\n" in run(noted, *QUICK)[1]
+    noted = [[*row, "ab"[i % 2] if i else long] for i, row in enumerate(SMALL)]
+    assert f"text column as categories: {long[:30]}\n" in run(noted, *QUICK)[1]
 
 
 def test_under_another_launcher_the_job_gets_the_delimiter(daemon):
@@ -174,6 +176,10 @@ MISTAKES = [
     ([SMALL[0], [""] * 7], [], CSV, "no rows with a label in column 'y'"),
     (by_label(SMALL)[:15], [], CSV, "the label 'y' has the same value in every row"),
     (SMALL, ["--force", "x0,x1,x2"], CSV, "3 columns are forced, but --keep is 2"),
+    (SMALL, ["--categorical", "z"], CSV, "--categorical: there is no column 'z'"),
+    (SMALL, ["--categorical", "x0", "--force", "x0"], CSV, "--force: column 'x0' is an identifier"),
+    ([row[:2] for row in SMALL], ["--categorical", "x0"], CSV, "every column is constant or an identifier"),
+    (SMALL, ["--categorical", "y", "--model", "least-squares"], CSV, "the label 'y' is --categorical"),
     (SMALL, ["--output", "/dev/null/out.json"], CSV, "cannot write /dev/null/out.json"),
 ]
 
@@ -249,12 +255,109 @@ def test_other_conductors_and_a_sample_rate(run):
     assert results[0]["columns"] == ["x4", "x11"] and results[0] == results[1] == results[2]
 
 
+def customers(count, classes):
+    """A table sorted by its label, which depends on x0, plan, the codes in branch, and shop with its 1,000 values. Also
+    the loss of the true model. `classes` is 0 for a number."""
+    draw = random.Random(classes)
+
+    def effects(names):
+        return {name: [draw.gauss(0, 1.5) for _ in range(max(classes, 1))] for name in names}
+
+    plans = effects(["basic", "plus", "None", '"a, ""b"""', ""])
+    branches, shops = effects(map(str, range(30))), effects(f"s{i}" for i in range(1000))
+    slopes, rows, loss = [(-1) ** c for c in range(max(classes, 1))], [], 0
+    for _ in range(count):
+        x, names = draw.gauss(0, 1), [draw.choice(list(column)) for column in (plans, branches)]
+        names.append(f"s{draw.randrange(1000)}")
+        parts = zip(slopes, plans[names[0]], branches[names[1]], shops[names[2]], strict=True)
+        scores = [slope * x + sum(rest) for slope, *rest in parts]
+        if classes:
+            odds = [math.exp(score) for score in scores]
+            (y,) = draw.choices(range(classes), odds)
+            loss -= math.log(odds[y] / sum(odds)) / count
+        else:
+            y, loss = round(scores[0] + draw.gauss(0, 1), 2), 1
+        noise = f"{draw.gauss(0, 1):.2f}", draw.choice("abc"), f"t{draw.randrange(count // 3)}"
+        rows.append([y, f"{x:.2f}", *names, *noise])
+    header = ["y", "x0", "plan", "branch", "shop", "x1", "colour", "ticket", "key", "number"]
+    return [header, *([*map(str, row), f"k{i}", str(i)] for i, row in enumerate(sorted(rows)))], loss
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4, 12])
+def test_categorical_columns_are_chosen_whole_and_identifiers_are_not(run, classes):
+    """In the search a worker sees one row of each shop, so it must have what all workers know of them."""
+    rows, true_loss = customers(20000, classes)
+    options = "--keep", 4, "--categorical", "branch", "--conductor", "greedy", "--rows", 1000
+    result, log = run(rows, *options, workers=3)
+    assert (result["columns"], result["categorical"]) == (rows[0][1:5], rows[0][2:5])
+    assert result["classes"] == classes and true_loss < result["loss"]
+    assert result["baseline_loss"] - result["loss"] > 0.65 * (result["baseline_loss"] - true_loss)
+    for notice in (
+        "left out 1 identifier column, whose values hardly repeat: key",
+        "left out 1 column numbering the rows, which --force would keep: number",
+        "took 3 text columns as categories: plan, shop, colour",
+        "so --exclude any: ticket",
+    ):
+        assert notice in log
+    if classes in (0, 4):
+        shuffled = [rows[0], *random.Random(1).sample(rows[1:], len(rows) - 1)]
+        assert run(shuffled, *options, workers=3)[0] == result
+
+
+@pytest.mark.parametrize("labels", [2, 5, 1000])
+def test_categories_that_say_nothing_score_nothing(run, labels):
+    """A mean label that took in the row's own label, or all but that, would predict it from these columns."""
+    draw = random.Random(labels)
+    rows = [["y", "pairs", "dozen", "nearly_constant", "half_keys"]]
+    for i, y in enumerate(draw.choices(range(labels), k=4000)):
+        rows.append([str(y), f"p{i // 2}", f"d{i % 12}", f"r{i // 2}" if i < 40 else "r", f"k{i}" if i % 2 else ""])
+    result, _ = run(by_label(rows), "--keep", 4, workers=3)
+    assert result["categorical"] == rows[0][1:] and -0.03 < result["score"] < 0.002
+
+
+def test_a_category_of_one_worker_a_gap_and_the_spellings_of_a_code(run):
+    """The label is a function of the code, and the last rows alone have the code 3."""
+    means = {"1": 5, "1.0": 5, '"1"': 5, "2": 0, "": 9, "NA": 9, "other": 2, "3": 7}
+    codes = [list(means)[i % 7] for i in range(1900)] + ["3"] * 100
+    rows = [["y", "code", "x"], *([str(means[code]), code, str(i % 11)] for i, code in enumerate(codes))]
+    options = "--keep", 1, "--model", "least-squares"
+    assert "'other' is not a number like most of its column" in run(rows, *options, status=1)[1]
+    result, log = run(rows, *options, "--categorical", "code", workers=4)
+    assert result["columns"] == ["code"] and result["score"] > 0.999 and "column's mean" not in log
+    plain = text(rows).replace("1.0", "1").replace('"', "").replace("NA", "")
+    assert run(plain, *options, "--categorical", 2, workers=4)[0] == result
+
+
+def peak_memory(daemon, workers, rows):
+    """The most bytes that any worker has held. They stay until the result is read from its pipe."""
+    name = f"memory{workers}"
+    path, output = daemon.sandbox.directory / f"{name}.csv", daemon.sandbox.directory / name
+    path.write_text("".join(f"{i % 1009:04},{i % 7},c{i // 2:07}\n" for i in range(rows)))
+    os.mkfifo(output)
+    command = ["coord-select", "--input", path, "--label", 1, "--keep", 2, "--quiet", "--output", output]
+    env = {"COORD_ADDRESS": daemon.address, "COORD_JOB": name, "COORD_SIZE": workers, "COORD_TRANSPORT": "tcp"}
+    started = [daemon.sandbox.start(*command, env=env | {"COORD_RANK": rank}) for rank in range(workers)]
+    daemon.wait_job(name, lambda job: (job.get("rounds") or {}).get("answer"))
+    reports = [Path(f"/proc/{worker.pid}/status").read_text() for worker in started]
+    assert json.loads(output.read_text())["rows"] == rows
+    assert not any(worker.wait() for worker in started)
+    return 1024 * max(int(re.search(r"VmHWM:\s*(\d+)", report)[1]) for report in reports)
+
+
+def test_a_workers_memory_follows_its_own_share(daemon):
+    """The label and the categories, whose number grows with the table, are merged across all workers."""
+    share = 100_000
+    growth = peak_memory(daemon, 6, 6 * share) - peak_memory(daemon, 2, 2 * share)
+    assert SANITIZED or growth < 4 * (4 * share)  # a sanitizer holds on to freed memory
+
+
 class Search:
     """Three workers under no launcher. Their messages go to a pipe that is nearly full, which holds the conductor up in
     an early generation until the test makes room."""
 
     TRUTH = ("x2", "x11", "x29")
-    TABLE = text(by_label(planted(1500, 30, [2, 11, 29], classes=False)))
+    HEADER, *ROWS = by_label(planted(1500, 30, [2, 11, 29], classes=False))
+    TABLE = text([HEADER, *([*row[:-1], f"level {round(4 * float(row[-1]))}"] for row in ROWS)])  # x29 is text
 
     def __init__(self, daemon, name, *options):
         self.daemon, self.name = daemon, name
@@ -265,7 +368,7 @@ class Search:
         self.command += ["--generations", 25, "--output", self.output, *options]
         self.pipe = os.pipe()
         self.room = fcntl.fcntl(self.pipe[1], fcntl.F_SETPIPE_SZ, 1)
-        os.write(self.pipe[1], b"\n" * (self.room - 300))
+        os.write(self.pipe[1], b"\n" * (self.room - 360))
         self.workers = [self.start(rank) for rank in range(3)]
         self.conductor = self.wait_round(4)["conductor"]
 
@@ -280,7 +383,7 @@ class Search:
 
     def release(self):
         fcntl.fcntl(self.pipe[1], fcntl.F_SETPIPE_SZ, 2 * self.room)
-        os.read(self.pipe[0], self.room - 300)
+        os.read(self.pipe[0], self.room - 360)
 
     def finish(self):
         """The result, and each generation's progress."""
