@@ -19,7 +19,7 @@ struct cat {
     struct invocation *invocation;
     struct place place;
     bool is_worker; /* it feeds a rank of its own job, and is no onlooker */
-    pid_t shell;
+    struct pipeline pipeline;
     struct share share;
     uint64_t records; /* passed so far, under --interleave */
 };
@@ -113,7 +113,7 @@ static void fail_after_death(void *context)
     const char *what = "has only part of its input: its coordctl cat was killed";
     fprintf(stderr, "coordctl: rank %d %s\n", cat->place.rank, what);
     place_cancel_job(cat->invocation, &cat->place, what);
-    pipeline_kill(cat->shell);
+    pipeline_kill(&cat->pipeline);
 }
 
 static void fail_after_error(struct cat *cat)
@@ -122,7 +122,7 @@ static void fail_after_error(struct cat *cat)
     text_append(what, sizeof what, "cannot read its input: %s", coord_last_error());
     if (cat->invocation->session)
         place_cancel_job(cat->invocation, &cat->place, what);
-    pipeline_kill(cat->shell);
+    pipeline_kill(&cat->pipeline);
 }
 
 /* Arguments win over the surroundings, and where they differ from those the command is an onlooker. */
@@ -154,7 +154,7 @@ static coord_status choose_place(struct cat *cat)
 
 static coord_status run_cat(struct invocation *invocation)
 {
-    struct cat cat = {.invocation = invocation, .shell = pipeline_shell()};
+    struct cat cat = {.invocation = invocation, .pipeline = pipeline_find()};
     struct guard guard = {0};
     coord_status status = choose_place(&cat);
     if (!status && cat.is_worker && !(status = ctl_act_as_worker(invocation)))
@@ -167,6 +167,17 @@ static coord_status run_cat(struct invocation *invocation)
     guard_dismiss(&guard);
     share_close(&cat.share);
     return status;
+}
+
+static void fail_after_misuse(void)
+{
+    char complaint[LIMIT_MESSAGE] = "";
+    text_append(complaint, sizeof complaint, "%s", coord_last_error());
+    struct place place;
+    struct pipeline pipeline = pipeline_find();
+    if (!place_read(NULL, &place) && place.rank >= 0)
+        pipeline_kill(&pipeline);
+    error_set("%s", complaint);
 }
 
 const struct command cat_command = {
@@ -189,4 +200,5 @@ const struct command cat_command = {
                                        0}},
     .max_operands = 1,
     .run = run_cat,
+    .after_misuse = fail_after_misuse,
 };

@@ -50,6 +50,7 @@ struct command {
     bool runs_words;  /* its operands are a command line, so options end at the first of them */
     /* coordctl exits with 0 after COORD_OK, 2 after COORD_ERR_ARGUMENT and 1 after any other failure. */
     coord_status (*run)(struct invocation *invocation);
+    void (*after_misuse)(void); /* in place of run, if the arguments cannot be parsed; may be NULL */
 };
 
 /* A request with one body, as in: Wire__Request request = CTL_REQUEST(CANCEL, cancel, &cancel); */

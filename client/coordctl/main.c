@@ -183,6 +183,8 @@ static coord_status invoke(struct invocation *invocation, char **words, size_t c
         print_help(invocation->command);
     else if (!status)
         status = invocation->command->run(invocation);
+    else if (invocation->command->after_misuse)
+        invocation->command->after_misuse();
     ctl_release(invocation);
     frame_free(invocation->spec);
     free(invocation->operands);

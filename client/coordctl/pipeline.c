@@ -3,22 +3,35 @@
 #include "client/base/clock.h"
 #include "client/base/error.h"
 #include "client/coordctl/process.h"
-#include "client/coordctl/procfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 enum {
     SHELL_START_MS = 300, /* for a shell to fork the rest of a pipeline whose first command has failed at once */
     LOOK_AGAIN_MS = 10,
     SAME_SIGNAL_MS = 200, /* for readers to die of a signal that was sent to the whole pipeline */
-    LONGEST_PIPELINE = 32,
+    MOST_READERS = 256,
+};
+
+struct reader {
+    struct process_id process;
+    int stage;       /* 0 if it reads our output, 1 if it reads that of stage 0, and so on */
+    int generations; /* below the shell */
+    ino_t output;
+};
+
+struct readers {
+    struct reader at[MOST_READERS];
+    size_t count;
 };
 
 bool pipeline_is_closed(int wait_ms)
@@ -26,54 +39,113 @@ bool pipeline_is_closed(int wait_ms)
     return poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, wait_ms) > 0;
 }
 
-static bool descends_from(pid_t pid, pid_t ancestor)
+struct pipeline pipeline_find(void)
 {
-    while (pid > 1 && pid != ancestor)
-        pid = procfs_parent(pid);
-    return pid == ancestor;
+    ino_t output = procfs_pipe(getpid(), STDOUT_FILENO);
+    pid_t shell = getppid(), wrapper = 0;
+    /* A parent that sends its errors there too is no wrapper: the pipe is its log. */
+    while (output && procfs_pipe(shell, STDOUT_FILENO) == output && procfs_pipe(shell, STDERR_FILENO) != output) {
+        wrapper = shell;
+        shell = procfs_parent(shell);
+    }
+    return (struct pipeline){procfs_identify(shell), wrapper};
 }
 
-pid_t pipeline_shell(void)
+/* A shell keeps a pipe's reading end until it has forked the reader, which then makes it its standard input. */
+static bool is_still_starting(pid_t shell, ino_t pipe)
 {
-    pid_t pid = getppid();
-    struct stat ours, theirs;
-    bool is_pipe = !fstat(STDOUT_FILENO, &ours) && S_ISFIFO(ours.st_mode);
-    while (is_pipe && procfs_stat(pid, "fd/1", &theirs) && is_same_file(&ours, &theirs))
-        pid = procfs_parent(pid);
-    return pid;
+    bool is_starting = procfs_holds_reading_end(shell, pipe);
+    pid_t *list = is_starting ? NULL : procfs_list();
+    for (const pid_t *pid = list; pid && *pid && !is_starting; pid++)
+        is_starting = procfs_parent(*pid) == shell && !procfs_reads(*pid, STDIN_FILENO, pipe) &&
+                      procfs_holds_reading_end(*pid, pipe);
+    free(list);
+    return is_starting;
 }
 
-/* A shell keeps a pipe's reading end until it has forked the reader. */
-static void await_readers(pid_t shell, const struct stat *pipe)
+/* As its standard input, or by name, as in `learn <(coordctl cat)`. Any child of a reader may merely inherit it. */
+static bool was_given(pid_t pid, ino_t pipe)
 {
-    int64_t deadline = clock_ms() + SHELL_START_MS;
-    while (procfs_reads(shell, pipe) && clock_left(deadline))
-        poll(NULL, 0, LOOK_AGAIN_MS);
+    bool is_given = procfs_reads(pid, STDIN_FILENO, pipe);
+    char **words = is_given ? NULL : procfs_words(pid);
+    for (char **word = words; word && *word && !is_given; word++) {
+        const char *name = strstr(*word, "/fd/");
+        is_given = name && procfs_reads(pid, (int)strtol(name + strlen("/fd/"), NULL, 10), pipe);
+    }
+    free(words);
+    return is_given;
 }
 
-static void kill_readers(pid_t shell, const struct stat *pipe, int depth) /* NOLINT(misc-no-recursion) */
+/* A pager or an editor. Somebody is looking at it, and its death would leave their terminal unusable. */
+static bool has_taken_terminal(pid_t pid)
 {
-    if (shell < 1 || !S_ISFIFO(pipe->st_mode) || depth == LONGEST_PIPELINE)
+    int terminal = open("/dev/tty", O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal < 0)
+        return false;
+    struct termios mode;
+    struct stat output;
+    unsigned device;
+    bool reads_keys = tcgetpgrp(terminal) == getpgid(pid) && !tcgetattr(terminal, &mode) && !(mode.c_lflag & ICANON);
+    bool draws = reads_keys && !ioctl(terminal, TIOCGDEV, &device) && procfs_stat(pid, "fd/1", &output) &&
+                 output.st_rdev == device;
+    close(terminal);
+    return draws;
+}
+
+static bool is_later_command(const struct pipeline *pipeline, pid_t pid, ino_t pipe)
+{
+    if (getsid(pid) != getsid(0) || procfs_generations(pid, pipeline->shell.pid) < 1)
+        return false;
+    bool logs_for_wrapper = procfs_generations(pid, pipeline->wrapper) >= 0; /* as after `exec > >(tee log)` */
+    return !logs_for_wrapper && was_given(pid, pipe) && !has_taken_terminal(pid);
+}
+
+static void add_readers(const struct pipeline *pipeline, ino_t pipe, int stage, struct readers *readers)
+{
+    pid_t shell = pipeline->shell.pid;
+    if (!pipe || pipe == procfs_pipe(shell, STDOUT_FILENO) || pipe == procfs_pipe(shell, STDERR_FILENO))
         return;
-    await_readers(shell, pipe);
+    int64_t deadline = clock_ms() + SHELL_START_MS;
+    while (is_still_starting(shell, pipe) && clock_left(deadline))
+        poll(NULL, 0, LOOK_AGAIN_MS);
     pid_t *list = procfs_list();
-    for (const pid_t *pid = list; pid && *pid; pid++) {
-        if (*pid == shell || !descends_from(*pid, shell) || !procfs_reads(*pid, pipe))
-            continue;
-
-        struct stat output;
-        if (procfs_stat(*pid, "fd/1", &output) && !is_same_file(&output, pipe))
-            kill_readers(shell, &output, depth + 1);
-        kill(*pid, SIGKILL);
+    for (const pid_t *pid = list; pid && *pid && readers->count < MOST_READERS; pid++) {
+        struct process_id process = procfs_identify(*pid);
+        if (is_later_command(pipeline, *pid, pipe))
+            readers->at[readers->count++] =
+                (struct reader){process, stage, procfs_generations(*pid, shell), procfs_pipe(*pid, STDOUT_FILENO)};
     }
     free(list);
 }
 
-void pipeline_kill(pid_t shell)
+static bool is_first_with_its_output(const struct readers *readers, size_t index)
 {
-    struct stat output;
-    if (!fstat(STDOUT_FILENO, &output))
-        kill_readers(shell, &output, 0);
+    for (size_t i = 0; i < index; i++)
+        if (readers->at[i].output == readers->at[index].output)
+            return false;
+    return true;
+}
+
+/* Later stages first, lest they see the end of their input. Parents first, lest they go on to their next command. */
+static int compare_for_killing(const void *first, const void *second)
+{
+    const struct reader *a = first, *b = second;
+    return a->stage != b->stage ? b->stage - a->stage : a->generations - b->generations;
+}
+
+void pipeline_kill(const struct pipeline *pipeline)
+{
+    if (!procfs_exists(pipeline->shell))
+        return;
+    /* All are found before any is killed, since an orphan no longer descends from the shell. */
+    struct readers readers = {0};
+    add_readers(pipeline, procfs_pipe(getpid(), STDOUT_FILENO), 0, &readers);
+    for (size_t i = 0; i < readers.count; i++)
+        if (is_first_with_its_output(&readers, i))
+            add_readers(pipeline, readers.at[i].output, readers.at[i].stage + 1, &readers);
+    qsort(readers.at, readers.count, sizeof *readers.at, compare_for_killing);
+    for (size_t i = 0; i < readers.count; i++)
+        procfs_kill(readers.at[i].process);
 }
 
 /* So that `killall coordctl` and `pkill -f 'coordctl cat'` miss the guard. */

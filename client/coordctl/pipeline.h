@@ -3,6 +3,8 @@
 #ifndef CLIENT_COORDCTL_PIPELINE_H
 #define CLIENT_COORDCTL_PIPELINE_H
 
+#include "client/coordctl/procfs.h"
+
 #include <coordclient.h>
 #include <stdbool.h>
 #include <sys/types.h>
@@ -10,11 +12,17 @@
 /* Whether all readers have closed our output, or do so within `wait_ms`. */
 bool pipeline_is_closed(int wait_ms);
 
-/* The process that made the pipeline: our parent or, past wrappers that share our output, a further ancestor. */
-pid_t pipeline_shell(void);
+struct pipeline {
+    struct process_id shell; /* made it: our parent or, past wrappers that share our output, a further ancestor */
+    pid_t wrapper;           /* the outermost of those, or 0 */
+};
 
-/* Kills the later commands of the pipeline, the last first. Only descendants of `shell` count. */
-void pipeline_kill(pid_t shell);
+/* Call it early, while our parents live. */
+struct pipeline pipeline_find(void);
+
+/* Kills the later commands of the pipeline. They are the shell's descendants in our session that were given our output
+ * to read, or that of another such command. The shell and the readers of its own output are spared, as is a pager. */
+void pipeline_kill(const struct pipeline *pipeline);
 
 /* A second process that holds our output open, so that no reader sees its end before our death has been dealt with. */
 struct guard {

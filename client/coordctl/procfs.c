@@ -1,11 +1,14 @@
 #include "client/coordctl/procfs.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
@@ -15,6 +18,7 @@ enum {
     FIELD_PARENT = 4,
     FIELD_USER_TIME = 14,
     FIELD_SYSTEM_TIME = 15,
+    FIELD_START_TIME = 22,
 };
 
 static char *path_of(char path[PATH_SIZE], pid_t pid, const char *entry)
@@ -65,6 +69,36 @@ pid_t procfs_parent(pid_t pid)
     return (pid_t)stat_field(pid, FIELD_PARENT);
 }
 
+int procfs_generations(pid_t pid, pid_t ancestor)
+{
+    for (int generations = 0; pid > 0; generations++, pid = procfs_parent(pid))
+        if (pid == ancestor)
+            return generations;
+    return -1;
+}
+
+struct process_id procfs_identify(pid_t pid)
+{
+    return (struct process_id){pid, stat_field(pid, FIELD_START_TIME)};
+}
+
+bool procfs_exists(struct process_id process)
+{
+    return process.started && procfs_identify(process.pid).started == process.started;
+}
+
+void procfs_kill(struct process_id process)
+{
+    /* The open directory stays with its process, so the id cannot change hands between the check and the signal. */
+    char path[PATH_SIZE];
+    int directory = open(path_of(path, process.pid, ""), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return;
+    if (procfs_exists(process) && syscall(SYS_pidfd_send_signal, directory, SIGKILL, NULL, 0) && errno == ENOSYS)
+        kill(process.pid, SIGKILL); /* before Linux 5.1 */
+    close(directory);
+}
+
 uint64_t procfs_work(pid_t pid)
 {
     char text[64];
@@ -100,22 +134,40 @@ bool procfs_stat(pid_t pid, const char *entry, struct stat *file)
     return !stat(path_of(path, pid, entry), file);
 }
 
-bool procfs_reads(pid_t pid, const struct stat *pipe)
+static char *descriptor_path(char path[PATH_SIZE], pid_t pid, int fd)
 {
-    char path[PATH_SIZE], wanted[PATH_SIZE];
-    snprintf(wanted, sizeof wanted, "pipe:[%ju]", (uintmax_t)pipe->st_ino);
+    snprintf(path, PATH_SIZE, "/proc/%d/fd/%d", pid, fd);
+    return path;
+}
+
+ino_t procfs_pipe(pid_t pid, int fd)
+{
+    /* The link is read and not followed, which could hang on a file of a server that is down. */
+    static const char PREFIX[] = "pipe:[";
+    char path[PATH_SIZE], target[PATH_SIZE] = "";
+    if (readlink(descriptor_path(path, pid, fd), target, sizeof target - 1) < 0 ||
+        strncmp(target, PREFIX, strlen(PREFIX)) != 0)
+        return 0;
+    return strtoull(target + strlen(PREFIX), NULL, 10);
+}
+
+bool procfs_reads(pid_t pid, int fd, ino_t pipe)
+{
+    /* The link's own permissions show how the descriptor was opened. */
+    char path[PATH_SIZE];
+    struct stat link;
+    return pipe && procfs_pipe(pid, fd) == pipe && !lstat(descriptor_path(path, pid, fd), &link) &&
+           (link.st_mode & S_IRUSR);
+}
+
+bool procfs_holds_reading_end(pid_t pid, ino_t pipe)
+{
+    char path[PATH_SIZE];
     DIR *descriptors = opendir(path_of(path, pid, "fd"));
-    bool reads = false;
-    for (const struct dirent *entry; descriptors && !reads && (entry = readdir(descriptors));) {
-        /* The link is read and not followed, which could hang on a file of a server that is down. Its own permissions
-         * show how the descriptor was opened. */
-        char target[PATH_SIZE] = "";
-        struct stat link;
-        reads = readlinkat(dirfd(descriptors), entry->d_name, target, sizeof target - 1) > 0 &&
-                !strcmp(target, wanted) && !fstatat(dirfd(descriptors), entry->d_name, &link, AT_SYMLINK_NOFOLLOW) &&
-                (link.st_mode & S_IRUSR);
-    }
+    bool holds = false;
+    for (const struct dirent *entry; descriptors && !holds && (entry = readdir(descriptors));)
+        holds = procfs_reads(pid, (int)strtol(entry->d_name, NULL, 10), pipe);
     if (descriptors)
         closedir(descriptors);
-    return reads;
+    return holds;
 }

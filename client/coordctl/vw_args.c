@@ -309,6 +309,12 @@ static coord_status complete(struct invocation *invocation, struct line *line)
     return node->place.rank >= 0 ? vw_watch_start(invocation, node) : COORD_OK;
 }
 
+/* `vw $(...)` ignores our exit status, and each node would train a model of its own. */
+static void print_refused_option(void)
+{
+    puts("--coordctl_vw_args_failed");
+}
+
 static coord_status print_arguments(struct invocation *invocation)
 {
     struct line line = {.words = invocation->operands};
@@ -323,8 +329,7 @@ static coord_status print_arguments(struct invocation *invocation)
     text_append(what, sizeof what, "cannot train: %s", coord_last_error());
     if (line.node.job && line.node.place.rank >= 0)
         place_cancel_job(invocation, &line.node.place, what);
-    /* `vw $(...)` ignores our exit status, and each node would train a model of its own. */
-    puts("--coordctl_vw_args_failed");
+    print_refused_option();
     return status;
 }
 
@@ -334,8 +339,8 @@ const struct command vw_args_command = {
     .summary = "print the arguments for a distributed Vowpal Wabbit job",
     .description = "Prints VW ARGUMENTS and whichever of these they lack: --span_server,\n"
                    "--span_server_port, a new --unique_id, --total and --holdout_off. Give all nodes\n"
-                   "that line, and each its own --node. Under `coordctl run`, srun or mpirun it needs\n"
-                   "no options, gives all workers the same id, and adds --node:\n"
+                   "that line, and each its own --node. Under `coordctl run`, srun or mpirun it\n"
+                   "needs no options, gives all workers the same id, and adds --node:\n"
                    "\n"
                    "  coordctl run -n 4 --input data/ -- sh -c 'coordctl cat --interleave |\n"
                    "    vw $(coordctl vw-args -- -d /dev/stdin -f model.$COORD_RANK)'\n"
@@ -346,4 +351,5 @@ const struct command vw_args_command = {
     .options = {{"total", "N", "how many nodes (default: the size of the job or launch)", 0}},
     .max_operands = INT_MAX,
     .run = print_arguments,
+    .after_misuse = print_refused_option,
 };

@@ -36,6 +36,16 @@ const char *vw_option(char *const *words, const char *name)
     return NULL;
 }
 
+char *const *vw_own_words(char *const *words)
+{
+    for (char *const *word = words; *word && !strstr(*word, "--unique_id"); word++) {
+        const char *slash = strrchr(*word, '/'), *name = slash ? slash + 1 : *word;
+        if (!strcmp(name, "vw") || !strcmp(name, "vowpalwabbit"))
+            return word;
+    }
+    return words;
+}
+
 /* The first of these options that is there, or NULL. */
 static const char *any_option(char *const *words, const char *const *names)
 {

@@ -9,6 +9,9 @@
  * option without a value gives the next word, or "". */
 const char *vw_option(char *const *words, const char *name);
 
+/* Skips a wrapper's words, as in `taskset -c 0 vw`, if the command line names VW. */
+char *const *vw_own_words(char *const *words);
+
 bool vw_trains(char *const *words);
 bool vw_reads_stdin(char *const *words);
 bool vw_has_multiline_examples(char *const *words);

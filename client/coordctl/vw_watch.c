@@ -24,14 +24,19 @@ enum {
     MOST_PROCESSES = 8, /* of one node: VW, and wrappers such as time or timeout */
 };
 
+struct processes {
+    struct process_id at[MOST_PROCESSES];
+    size_t count;
+};
+
 struct watch {
     struct invocation *invocation;
     const struct vw_node *node;
-    pid_t shell; /* the parent of vw-args */
+    struct process_id shell; /* the parent of vw-args */
     /* A writing end of the node's standard input, or -1. While it is open, the node cannot finish unchecked. */
     int input;
-    pid_t pids[MOST_PROCESSES];
-    size_t pid_count;
+    struct processes found;   /* the node's */
+    struct processes earlier; /* had the node's arguments before we printed them, so they belong to another run */
 };
 
 static bool has_value(char *const *words, const char *name, const char *value)
@@ -43,7 +48,9 @@ static bool has_value(char *const *words, const char *name, const char *value)
 /* It has VW's arguments too, if they were given to it. */
 static bool is_vw_args(char *const *words)
 {
-    return words[0] && words[1] && !strcmp(words[1], "vw-args");
+    while (*words && strcmp(*words, "vw-args") != 0)
+        words++;
+    return *words;
 }
 
 static bool is_of_same_rendezvous(char *const *words, const struct vw_node *node)
@@ -52,22 +59,47 @@ static bool is_of_same_rendezvous(char *const *words, const struct vw_node *node
            has_value(words, "--span_server_port", node->port);
 }
 
-/* Notes the node's processes, and returns the command line of the last, for the caller to free; NULL if it has none. */
+/* Whether it is one of them, or descends from one. */
+static bool stems_from(pid_t pid, const struct processes *processes)
+{
+    for (size_t i = 0; i < processes->count; i++)
+        if (procfs_generations(pid, processes->at[i].pid) >= 0 && procfs_exists(processes->at[i]))
+            return true;
+    return false;
+}
+
+static bool is_among(struct process_id process, const struct processes *processes)
+{
+    for (size_t i = 0; i < processes->count; i++)
+        if (processes->at[i].pid == process.pid && processes->at[i].started == process.started)
+            return true;
+    return false;
+}
+
+/* Notes the node's processes, and returns the command line of the last, for the caller to free; NULL if it has none.
+ * Once some are known, only their descendants can join them: a later run may have the same arguments. */
 static char **find_node(struct watch *watch)
 {
-    char **found = NULL;
+    char **last = NULL;
+    struct processes found = {0};
     pid_t *list = procfs_list(), session = getsid(0);
-    watch->pid_count = 0;
-    for (const pid_t *pid = list; pid && *pid && watch->pid_count < MOST_PROCESSES; pid++) {
-        char **words = getsid(*pid) == session ? procfs_words(*pid) : NULL;
-        bool is_node = is_of_same_rendezvous(words, watch->node) && has_value(words, "--node", watch->node->number);
+    for (const pid_t *pid = list; pid && *pid && found.count < MOST_PROCESSES; pid++) {
+        if (getsid(*pid) != session)
+            continue;
+        struct process_id process = procfs_identify(*pid);
+        char **words = procfs_words(*pid);
+        bool has_arguments =
+            is_of_same_rendezvous(words, watch->node) && has_value(words, "--node", watch->node->number);
+        bool is_node = has_arguments &&
+                       (watch->found.count ? stems_from(*pid, &watch->found) : !is_among(process, &watch->earlier));
         if (is_node)
-            watch->pids[watch->pid_count++] = *pid;
-        free(is_node ? found : words);
-        found = is_node ? words : found;
+            found.at[found.count++] = process;
+        free(is_node ? last : words);
+        last = is_node ? words : last;
     }
     free(list);
-    return found;
+    watch->found = found;
+    return last;
 }
 
 static void release_input(struct watch *watch)
@@ -85,7 +117,7 @@ static char **await_node(struct watch *watch)
         poll(NULL, 0, pause);
         char **words = find_node(watch);
         int64_t waited = clock_ms() - start;
-        bool script_lives = !kill(watch->shell, 0) || !kill(getpgrp(), 0);
+        bool script_lives = procfs_exists(watch->shell) || !kill(getpgrp(), 0);
         if (words || waited > watch->invocation->daemon_wait_ms || (!script_lives && waited > REPORT_MS))
             return words;
         if (waited > START_MS)
@@ -109,30 +141,30 @@ static coord_status report(struct watch *watch, bool has_worked, Wire__Feeding *
     return status;
 }
 
-/* Unknown if no cat feeds the job. */
-static Wire__Feeding await_feeding(struct watch *watch)
+/* Fails with `fault` if the job's cat feeds the node in a way that has it. */
+static coord_status refuse_if_fed(struct watch *watch, bool by_shares, bool by_interleaving, const char *fault)
 {
     Wire__Feeding feeding;
+    coord_status status;
     int64_t deadline = clock_ms() + START_MS;
-    while (!report(watch, true, &feeding) && !feeding && clock_left(deadline))
+    while (!(status = report(watch, true, &feeding)) && !feeding && clock_left(deadline))
         poll(NULL, 0, REPORT_MS / 10);
-    return feeding;
+    if (status == COORD_ERR_PROTOCOL)
+        return fail(COORD_ERR_INPUT, "%s (and upgrade the daemon, which is too old to tell how cat feeds it)", fault);
+    bool has_fault = feeding == WIRE__FEEDING__FEEDING_INTERLEAVED ? by_interleaving : feeding && by_shares;
+    return has_fault ? fail(COORD_ERR_INPUT, "%s", fault) : COORD_OK;
 }
 
 static coord_status check_input(struct watch *watch, char *const *words)
 {
     const struct place *place = &watch->node->place;
     bool is_cut;
-    if (vw_has_multiline_examples(words) && vw_share_has_paragraphs_as_lines(watch->invocation, place, &is_cut)) {
-        Wire__Feeding feeding = await_feeding(watch);
-        if (feeding == WIRE__FEEDING__FEEDING_INTERLEAVED || (feeding && is_cut))
-            return fail(COORD_ERR_INPUT, "its examples have several lines, which the job would part; give the job "
-                                         "--format paragraphs");
-    }
+    if (vw_has_multiline_examples(words) && vw_share_has_paragraphs_as_lines(watch->invocation, place, &is_cut) &&
+        refuse_if_fed(watch, is_cut, true,
+                      "its examples have several lines, which the job would part; give the job --format paragraphs"))
+        return COORD_ERR_INPUT;
     const char *fault = vw_share_fault(watch->invocation, place, words);
-    if (fault && await_feeding(watch) == WIRE__FEEDING__FEEDING_SHARES)
-        return fail(COORD_ERR_INPUT, "%s", fault);
-    return COORD_OK;
+    return fault ? refuse_if_fed(watch, true, false, fault) : COORD_OK;
 }
 
 /* NULL if it has none. */
@@ -155,12 +187,13 @@ static coord_status check_cache(const struct watch *watch, char *const *words)
     bool is_shared = false;
     pid_t *list = name ? procfs_list() : NULL;
     for (const pid_t *pid = list; pid && *pid && !is_shared; pid++) {
-        char **theirs = procfs_words(*pid);
+        char **line = procfs_words(*pid);
+        char *const *theirs = line ? vw_own_words(line) : NULL;
         bool is_other_node = is_of_same_rendezvous(theirs, watch->node) && vw_option(theirs, "--node") &&
                              !has_value(theirs, "--node", watch->node->number) && vw_reads_stdin(theirs);
         is_shared = is_other_node && cache_name(theirs) && !strcmp(name, cache_name(theirs)) &&
-                    (*name == '/' || have_same_directory(watch->pids[0], *pid));
-        free(theirs);
+                    (*name == '/' || have_same_directory(watch->found.at[0].pid, *pid));
+        free(line);
     }
     free(list);
     if (is_shared)
@@ -185,15 +218,15 @@ static coord_status check_node(struct watch *watch, char *const *words)
 static void kill_node(struct watch *watch, const char *reason)
 {
     free(find_node(watch));
-    if (!watch->pid_count)
+    if (!watch->found.count)
         return;
     char path[64], line[LIMIT_MESSAGE];
-    snprintf(path, sizeof path, "/proc/%d/fd/2", watch->pids[0]);
+    snprintf(path, sizeof path, "/proc/%d/fd/2", watch->found.at[0].pid);
     int errors = open(path, O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     dprintf(errors, "coordctl: stopping Vowpal Wabbit's node %s: %s\n", watch->node->number,
             text_printable(line, sizeof line, reason, strlen(reason)));
-    for (size_t i = 0; i < watch->pid_count; i++)
-        kill(watch->pids[i], SIGKILL);
+    for (size_t i = 0; i < watch->found.count; i++)
+        procfs_kill(watch->found.at[i]);
 }
 
 static void refuse_node(struct watch *watch)
@@ -208,10 +241,10 @@ static void refuse_node(struct watch *watch)
 static void follow_node(struct watch *watch)
 {
     watch->invocation->daemon_wait_ms = REPORT_MS; /* the node trains on through an outage, and may end in it */
-    for (uint64_t work_before = 0; watch->pid_count; free(find_node(watch))) {
+    for (uint64_t work_before = 0; watch->found.count; free(find_node(watch))) {
         uint64_t work = 0;
-        for (size_t i = 0; i < watch->pid_count; i++)
-            work += procfs_work(watch->pids[i]);
+        for (size_t i = 0; i < watch->found.count; i++)
+            work += procfs_work(watch->found.at[i].pid);
         Wire__Feeding feeding;
         if (report(watch, work != work_before, &feeding) == COORD_ERR_CANCELLED) {
             kill_node(watch, coord_last_error());
@@ -239,7 +272,10 @@ coord_status vw_watch_start(struct invocation *invocation, const struct vw_node 
 {
     session_close(invocation->session);
     invocation->session = NULL;
-    struct watch watch = {.invocation = invocation, .node = node, .shell = getppid(), .input = -1};
+    struct watch watch = {.invocation = invocation, .node = node, .shell = procfs_identify(getppid()), .input = -1};
+    free(find_node(&watch));
+    watch.earlier = watch.found;
+    watch.found.count = 0;
     struct stat input;
     if (!fstat(STDIN_FILENO, &input) && S_ISFIFO(input.st_mode))
         watch.input = open("/proc/self/fd/0", O_WRONLY | O_NONBLOCK | O_CLOEXEC);
@@ -251,7 +287,7 @@ coord_status vw_watch_start(struct invocation *invocation, const struct vw_node 
     }
     detach(&watch);
     char **words = await_node(&watch);
-    if (words && check_node(&watch, words)) {
+    if (words && check_node(&watch, vw_own_words(words))) {
         refuse_node(&watch);
     } else if (words) {
         release_input(&watch);

@@ -35,8 +35,9 @@ class Build:
     def survivor(self) -> Path:
         return self.directory / "tests" / self.worker_name
 
-    def daemon(self, sandbox: Sandbox) -> ChosenDaemon:
-        daemon = ChosenDaemon(sandbox, sandbox.directory / f"daemon{len(sandbox.daemons)}", (), heartbeat_interval=0.1)
+    def daemon(self, sandbox: Sandbox, **settings: object) -> ChosenDaemon:
+        directory = sandbox.directory / f"daemon{len(sandbox.daemons)}"
+        daemon = ChosenDaemon(sandbox, directory, (), heartbeat_interval=0.1, **settings)
         sandbox.daemons.append(daemon)
         self.take_over(daemon)
         return daemon

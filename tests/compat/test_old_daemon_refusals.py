@@ -1,5 +1,8 @@
 """What an earlier release's daemon would ignore, or cannot serve, is refused."""
 
+import gzip
+import sys
+
 import pytest
 from harness import BUILD, Code, Puppet
 from releases import NEW
@@ -28,3 +31,16 @@ def test_an_old_daemon_is_named_as_the_obstacle_to_messages(sandbox, old):
     worker.do("join")
     worker.send("subgroup 0")
     assert "the daemon is too old for send, receive" in worker.error(Code.REFUSED)
+
+
+def test_an_old_daemon_runs_the_released_vw_recipe_only_where_it_is_right(sandbox, old, tmp_path):
+    daemon = old.daemon(sandbox, vw_listen="127.0.0.1:0")
+    rows = b"1 | a\n-1 | b\n" * 50
+    (tmp_path / "rows").write_bytes(rows)
+    (tmp_path / "rows.gz").write_bytes(gzip.compress(rows))
+    node = f"{sys.executable} -c 'import sys; print(len(sys.stdin.readlines()))' vw"  # this -c is not VW's
+    recipe = "sh", "-c", f"{NEW.coordctl} cat | {node} $({NEW.coordctl} vw-args) -d /dev/stdin"
+    result = NEW.ctl(daemon, "run", "-n", 2, "--input", tmp_path / "rows", *recipe)
+    assert sorted(result.stdout.splitlines()) == ["[0] 50", "[1] 50"]
+    result = NEW.ctl(daemon, "run", "-n", 2, "--input", tmp_path / "rows.gz", *recipe, status=1)
+    assert "would predict 0 for everything" in result.stderr and "upgrade the daemon" in result.stderr

@@ -9,6 +9,7 @@ import pty
 import random
 import re
 import subprocess
+import sys
 import time
 
 import pytest
@@ -216,6 +217,70 @@ def test_a_pipeline_cannot_hide_that_cat_was_killed(daemon, tmp_path, launched, 
         result = daemon.sandbox.run("sh", "-c", script, env=env, cwd=tmp_path, status=128 + 9)
     cause = "rank 0 has only part of its input: its coordctl cat was killed"
     assert cause in result.stderr and cause in daemon.job(1)["cause"]["message"]
+    assert not (tmp_path / "model").exists()
+
+
+FORKING_PARENT = """
+import os, subprocess
+go, release = os.pipe()
+cat = subprocess.Popen(["sh", "-c", "read go; exec coordctl cat"], stdin=go, stdout=subprocess.PIPE)
+if not os.fork():
+    os.write(release, b"go\\n")
+    cat.stdout.read()
+    os._exit(0)
+assert cat.wait() == 1 and os.wait()[1] == 0
+print("alive")
+"""
+
+
+@pytest.fixture
+def failing_worker(daemon, tmp_path):
+    """Runs a command as a rank whose cat fails."""
+    write(tmp_path, {"rows": b"row\n"})
+    job = daemon.create(1, "--input", tmp_path / "rows")
+    (tmp_path / "rows").unlink()
+    env = {"COORD_ADDRESS": daemon.socket, "COORD_JOB": job, "COORD_RANK": 0}
+    return lambda *words, **options: daemon.sandbox.run(*words, env=env, cwd=tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "rows=$(coordctl cat); echo alive",
+        "rows=$(coordctl cat | wc -l); echo alive",
+        "exec > >(cat); coordctl cat | wc -l; echo alive",
+        "exec > >(cat); coordctl cat; echo alive",
+        "{ coordctl cat; echo alive; } 2>&1 | cat",
+        "shopt -s lastpipe; coordctl cat | while read row; do :; done; echo alive",
+        f"exec {sys.executable} -c '{FORKING_PARENT}'",
+    ],
+)
+def test_a_failing_cat_spares_what_is_no_part_of_its_pipeline(failing_worker, script):
+    assert failing_worker("bash", "-c", script).stdout.endswith("alive\n")
+
+
+def test_a_failing_cat_spares_a_pager(failing_worker):
+    keyboard, terminal = pty.openpty()
+    cat = "{ read go <started; exec coordctl cat; }"
+    pager = "{ stty -icanon </dev/tty; echo >started; cat; }"
+    failing_worker("setsid", "-wc", "sh", "-c", f"mkfifo started; {cat} | {pager}", stdin=terminal, stdout=terminal)
+    os.close(terminal)
+    os.close(keyboard)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "coordctl cat | LEARNER",
+        "coordctl cat --mistyped | LEARNER",
+        "timeout 60 coordctl cat | cat | timeout 60 LEARNER",
+        "LEARNER <(read go <started; exec coordctl cat); exit",
+    ],
+)
+def test_a_failing_cat_kills_its_learner(failing_worker, tmp_path, script):
+    os.mkfifo(tmp_path / "started")
+    learner = """sh -c '[ -z "$1" ] || echo >started; cat $1; touch model' learner"""
+    failing_worker("bash", "-c", script.replace("LEARNER", learner), status=128 + 9)
     assert not (tmp_path / "model").exists()
 
 

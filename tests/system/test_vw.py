@@ -276,7 +276,20 @@ def test_args_refuse_learners_that_do_not_average(served):
     served.ctl("vw-args", "--total", 2, "--", "--boosting", 3, "--ftrl_alpha", 1, "--rank_all")
 
 
+def test_a_refusal_spares_an_earlier_process_with_the_same_arguments(served):
+    port = served.ready["vw_listen"].partition(":")[2]
+    same = f"--span_server_port {port} --unique_id 5 --node 0"
+    node = f"{sys.executable} -c 'import signal; print(flush=True); signal.pause()'"
+    script = f"""exec 3< <(exec {node} {same}); earlier=$!; read started <&3
+        {node} $(coordctl vw-args -- {same}) --ftrl; echo refused $?
+        kill $earlier; wait $earlier; echo earlier $?"""
+    env = {"COORD_ADDRESS": served.socket, "COORD_JOB": served.create(2), "COORD_RANK": 0}
+    result = served.sandbox.run("bash", "-c", script, env=env)
+    assert result.stdout.split() == ["refused", str(128 + signal.SIGKILL), "earlier", str(128 + signal.SIGTERM)]
+
+
 def test_args_fail_with_the_cause(daemon):
+    assert daemon.ctl("vw-args", "-d", "rows", status=2).stdout == "--coordctl_vw_args_failed\n"
     assert "--total is needed" in daemon.ctl("vw-args", status=2).stderr
     assert "past the limit of 65536" in daemon.ctl("vw-args", "--total", 65537, status=2).stderr
     assert "contradicts" in daemon.ctl("vw-args", "--total", 2, "--", "--total=3", status=2).stderr
