@@ -32,11 +32,11 @@ uint32_t category_of(struct cell cell)
     if (cell_is_missing(cell, true))
         return MISSING;
     /* pandas writes the code 7 as 7.0 in a file where the column has a gap. */
-    size_t digits = 0;
-    while (digits < cell.length && cell.text[digits] >= '0' && cell.text[digits] <= '9')
-        digits++;
-    if (digits && digits + 2 == cell.length && !memcmp(cell.text + digits, ".0", 2))
-        cell.length = digits;
+    size_t sign = cell.text[0] == '-', end = sign;
+    while (end < cell.length && cell.text[end] >= '0' && cell.text[end] <= '9')
+        end++;
+    if (end > sign && end + 2 == cell.length && !memcmp(cell.text + end, ".0", 2))
+        cell.length = end;
     uint64_t hash = 1;
     for (size_t i = 0; i < cell.length; i += 1 + (cell.quoted && cell.text[i] == '"'))
         hash = scramble(hash + (unsigned char)cell.text[i]);

@@ -1,8 +1,10 @@
 #include "client/select/inputs.h"
 
 #include "client/select/categories.h"
+#include "client/select/merge.h"
 #include "client/select/util.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,9 +21,43 @@ static bool hardly_repeats(const struct census *census, const struct table *tabl
     return (double)census->singles >= IDENTIFIER_SHARE * (double)table->total;
 }
 
+struct numbered_label {
+    float number, label;
+};
+
+static int by_number_and_label(const void *left, const void *right)
+{
+    const struct numbered_label *a = left, *b = right;
+    if (a->number != b->number)
+        return a->number < b->number ? -1 : 1;
+    return (a->label > b->label) - (a->label < b->label);
+}
+
+/* Collective. Finds whether the table, in the order of these numbers, is sorted by its label. */
+static coord_status follows_label(coord_group *group, const struct rows *rows, const union value *values, bool *follows)
+{
+    struct numbered_label *own = allocate(rows->count, sizeof *own), before = {.label = NAN};
+    size_t count = 0, rises = 0, falls = 0;
+    for (size_t i = 0; i < rows->count; i++)
+        if (!isnan(values[i].number))
+            own[count++] = (struct numbered_label){values[i].number, rows->labels[i]};
+    qsort(own, count, sizeof *own, by_number_and_label);
+    struct merge *merge = merge_open(group, (struct sorted){own, count, sizeof *own, sizeof *own, by_number_and_label});
+    for (const struct numbered_label *next; (next = merge_next(merge)); before = *next) {
+        if (next->number == before.number)
+            continue;
+        rises += next->label > before.label;
+        falls += next->label < before.label;
+    }
+    /* Classes have no order, so it is enough that each is in one run, or two: one to train on and one to test. */
+    *follows = rows->classes ? rises + falls < 2 * rows->classes : !rises || !falls;
+    free(own);
+    return merge_close(merge);
+}
+
 /* In a table that was sorted by its label and then numbered, the rows' numbers predict the label better than anything.
- * Whole numbers that hardly repeat are taken for such if they have few gaps; with more, they may be amounts or times.
- */
+ * Whole numbers that hardly repeat are taken for such if they have few gaps and follow the label. Others may be
+ * amounts, or the days of a trend. */
 static coord_status judge_numbers(struct survey *survey, const struct table *table, size_t place, union value *values)
 {
     struct column *column = &survey->columns[place];
@@ -31,13 +67,17 @@ static coord_status judge_numbers(struct survey *survey, const struct table *tab
         return COORD_OK;
     struct census census;
     coord_status status = categories_count(survey->sheet.group, values, table->rows.count, false, &census);
-    if (status || (!hardly_repeats(&census, table) && census.repeated + census.singles < DISTINCT_FLOATS))
+    bool too_many_to_tell = census.repeated + census.singles >= DISTINCT_FLOATS;
+    if (status || !(hardly_repeats(&census, table) || too_many_to_tell))
         return status;
-    if (rows >= FEWEST_NUMBERED_ROWS && span < 2 * (double)(survey->rows[0] + survey->rows[1]))
+    bool few_gaps = span < 2 * (double)(survey->rows[0] + survey->rows[1]), numbers_the_rows = false;
+    if (rows >= FEWEST_NUMBERED_ROWS && few_gaps)
+        status = follows_label(survey->sheet.group, &table->rows, values, &numbers_the_rows);
+    if (numbers_the_rows)
         column->role = NUMBERING;
     else
         column->doubtful = true;
-    return COORD_OK;
+    return status;
 }
 
 static coord_status judge_categories(struct survey *survey, const struct table *table, size_t place,

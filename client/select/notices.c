@@ -65,7 +65,7 @@ static void give_column_notices(const struct survey *survey)
         const char *verb, *kind, *rest;
     } texts[] = {
         [NOTICE_IDENTIFIER] = {"left out", "identifier ", ", whose values hardly repeat"},
-        [NOTICE_NUMBERING] = {"left out", "", " numbering the rows, which --force would keep"},
+        [NOTICE_NUMBERING] = {"left out", "", " numbering the rows by label, which --force would keep"},
         [NOTICE_CONSTANT] = {"left out", "constant ", ""},
         [NOTICE_UNNAMED] = {"left out", "unnamed ", ""},
         [NOTICE_TEXT] = {"took", "text ", " as categories"},

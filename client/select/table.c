@@ -56,7 +56,8 @@ static coord_status assign_roles(struct survey *survey)
     for (const char **word = options->exclude.at; !status && *word; word++)
         status = assign(survey, "exclude", *word);
     for (const char **word = options->categorical.at; !status && *word; word++)
-        status = assign(survey, "categorical", *word);
+        if (**word) /* a list made from a file of names may be empty */
+            status = assign(survey, "categorical", *word);
     return status;
 }
 

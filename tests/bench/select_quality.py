@@ -89,13 +89,13 @@ def memory() -> bool:
     peaks = []
     with tempfile.NamedTemporaryFile() as table:
         np.savetxt(table.name, x, "%d", ",")
-        for workers in 2, 16:
+        for workers in 1, 2, 4, 8, 16:
             with tempfile.NamedTemporaryFile() as kibibytes:
                 wrapper = "/usr/bin/time", "--append", "--output", kibibytes.name, "--format", "%M"
                 select(["--input", table.name], "--keep", 2, workers=workers, wrapper=wrapper)
                 peaks.append(max(map(int, kibibytes)) / 1024)
             print(f"memory, {workers} workers: {peaks[-1]:.0f} MiB")
-    return peaks[1] < peaks[0] / 4
+    return peaks[-1] < peaks[0] / 8
 
 
 def fashion() -> bool:

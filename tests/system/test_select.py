@@ -294,7 +294,7 @@ def test_categorical_columns_are_chosen_whole_and_identifiers_are_not(run, class
     assert result["baseline_loss"] - result["loss"] > 0.65 * (result["baseline_loss"] - true_loss)
     for notice in (
         "left out 1 identifier column, whose values hardly repeat: key",
-        "left out 1 column numbering the rows, which --force would keep: number",
+        "left out 1 column numbering the rows by label, which --force would keep: number",
         "took 3 text columns as categories: plan, shop, colour",
         "so --exclude any: ticket",
     ):
@@ -317,15 +317,39 @@ def test_categories_that_say_nothing_score_nothing(run, labels):
 
 def test_a_category_of_one_worker_a_gap_and_the_spellings_of_a_code(run):
     """The label is a function of the code, and the last rows alone have the code 3."""
-    means = {"1": 5, "1.0": 5, '"1"': 5, "2": 0, "": 9, "NA": 9, "other": 2, "3": 7}
-    codes = [list(means)[i % 7] for i in range(1900)] + ["3"] * 100
+    means = {"1": 5, "1.0": 5, '"1"': 5, "-2": 0, "-2.0": 0, "": 9, "NA": 9, "other": 2, "3": 7}
+    codes = [list(means)[i % 8] for i in range(1900)] + ["3"] * 100
     rows = [["y", "code", "x"], *([str(means[code]), code, str(i % 11)] for i, code in enumerate(codes))]
     options = "--keep", 1, "--model", "least-squares"
     assert "'other' is not a number like most of its column" in run(rows, *options, status=1)[1]
     result, log = run(rows, *options, "--categorical", "code", workers=4)
     assert result["columns"] == ["code"] and result["score"] > 0.999 and "column's mean" not in log
-    plain = text(rows).replace("1.0", "1").replace('"', "").replace("NA", "")
+    plain = re.sub(r'\.0|"|NA', "", text(rows))
     assert run(plain, *options, "--categorical", 2, workers=4)[0] == result
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_days_of_a_trend_are_kept_and_numbers_of_rows_sorted_by_label_are_not(run, classes):
+    draw = random.Random(classes)
+    sales = [day + draw.gauss(0, 150) for day in range(1500)]
+    labels = [(sale > 500) + (sale > 1000) if classes else round(sale) for sale in sales]
+    days = sorted(range(1500), key=lambda day: -labels[day])
+    rows = [["y", "day", "x", "number"]]
+    rows += [[str(labels[day]), str(day), str(day % 7), str(i) if i % 100 else ""] for i, day in enumerate(days)]
+    for workers in 1, 3:
+        result, log = run(rows, "--keep", 1, workers=workers)
+        assert result["columns"] == ["day"]
+        assert "--force would keep: number\n" in log and "so --exclude any: day\n" in log
+
+
+@pytest.mark.parametrize("names, declared", [("# none\n", []), ("# codes\r\n\r\nb\r\na\r\n", ["a", "b"])])
+def test_the_documented_way_to_declare_a_file_of_names(daemon, run, names, declared):
+    (daemon.sandbox.directory / "columns").mkdir()
+    (daemon.sandbox.directory / "columns/categorical.column.names").write_text(names)
+    words = re.search("^--categorical (.*)", (ROOT / "docs/feature-selection.md").read_text(), re.M)[1]
+    listed = daemon.sandbox.run("/bin/sh", "-c", f"printf %s {words}", cwd=daemon.sandbox.directory).stdout
+    rows = [["y", "a", "b"], *([str(i % 2), str(i % 3), str(i % 5)] for i in range(60))]
+    assert run(rows, "--categorical", listed)[0]["categorical"] == declared
 
 
 def peak_memory(daemon, workers, rows):
