@@ -68,10 +68,20 @@ def _dense_columns(group: Group, sample: Array, counts: Array) -> list[tuple[Arr
     """For each column of all ranks' samples, the values other than 0 and their rows."""
     every_row, columns = np.arange(counts.sum(), dtype=np.intc), []
     for own in np.ascontiguousarray(sample.T):
-        values = group.allgatherv(own, counts).astype(np.float64, copy=False)
+        values = group.allgatherv(_sorted_if_harmless(own), counts).astype(np.float64, copy=False)
         is_kept = values != 0
         columns.append((values, every_row) if is_kept.all() else (values[is_kept], every_row[is_kept]))
     return columns
+
+
+def _sorted_if_harmless(values: Array) -> Array:
+    """LightGBM sorts each column, which is much quicker if it comes in sorted runs.
+
+    Which row has which value matters to it only for bundling features that are mostly zero, missing or one value.
+    """
+    ordered, many = np.sort(values), len(values) // 100 + 1
+    has_common_value = (ordered[many:] == ordered[:-many]).any()
+    return values if has_common_value or np.isnan(ordered[-1]) or not ordered.all() else ordered
 
 
 def _sparse_columns(group: Group, sample: Any, counts: Array) -> list[tuple[Array, Array]]:

@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays import Array
 from .._group import Group
 from ._moving import join_queries
-from ._order import ranking_quality
+from ._order import GatheredAuc, ranking_quality
 from ._params import PERCENTILE_OBJECTIVES, metrics_of, objective_of
 from ._share import Share
 
@@ -64,6 +64,10 @@ class Validation:
         if len(share) and (sizes := share.query_sizes()) is not None:
             self._masses["queries"] = (np.add.reduceat(self._weights, np.cumsum(sizes) - sizes) / sizes).sum()
         self.share = share if len(share) else _stand_in(training, has_queries=share.queries is not None)
+        self._by_order = [name for name in self._names or [] if name in _BY_ORDER]
+        self._auc = None
+        if self._by_order == ["auc"] and group.allreduce(int((share.labels > 0).sum())) <= GatheredAuc.MOST_POSITIVES:
+            self._auc = GatheredAuc(group, share.labels > 0, share.weights)
         self._whole = self._gather_labels(int(settings.get("num_class", 1))) if fevals else None
 
     def _gather_labels(self, classes: int) -> Any:
@@ -90,15 +94,14 @@ class Validation:
             kept.append(scores)
             return []
 
-        by_order = [name for name in self._names or [] if name in _BY_ORDER]
         if own_scores is None:
-            local = booster.eval(dataset, self.name, keep_scores if by_order or self._fevals else None)
+            local = booster.eval(dataset, self.name, keep_scores if self._by_order or self._fevals else None)
         else:
             kept.append(own_scores)
             local = [(self.name, name, self._mean_loss(name, own_scores), False) for name in self._names or []]
         results = self._combine(local)
         scores = kept[0][: len(self._own)] if kept else np.empty(0)
-        if by_order:
+        if self._by_order:
             results = self._with_ranking_quality(results, scores)
         return results + self._custom_results(scores)
 
@@ -109,6 +112,8 @@ class Validation:
         return float(np.average(losses, weights=self._weights) ** (0.5 if name == "rmse" else 1))
 
     def _combine(self, local: list[Result]) -> list[Result]:
+        if not local:
+            return []
         sums = np.zeros((len(local), 2))
         for row, (_, name, value, _) in zip(sums, local, strict=True):
             if (kind := _MASSES.get(name.partition("@")[0])) is None:
@@ -125,7 +130,10 @@ class Validation:
         """In the order that the metrics were asked for, on which first_metric_only and min_delta depend."""
         if scores.ndim > 1:
             raise ValueError("auc and average_precision are for two classes, not for a multiclass objective")
-        quality = ranking_quality(self._group, scores, self._own.labels > 0, self._weights)
+        if self._auc:
+            quality = {"auc": self._auc(scores)}
+        else:
+            quality = ranking_quality(self._group, scores, self._own.labels > 0, self._weights)
         ordered, others = [], list(results)
         for name in self._names or []:
             if name in _BY_ORDER:

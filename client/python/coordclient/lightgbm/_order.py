@@ -1,11 +1,14 @@
 """Exact statistics that depend on the order of all ranks' values, with no rank holding them all."""
 
+from typing import Literal
+
 import numpy as np
 
 from .._arrays import Array
 from .._group import Group
 
 SAMPLES_PER_RANK = 32  # from which the cuts between the ranks' ranges of scores are chosen
+_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 _SIGN = np.uint32(1 << 31)
 
 
@@ -39,6 +42,34 @@ def _select(group: Group, keys: Array, weights: Array, sets: Array, targets: Arr
         keys, weights, sets = keys[is_kept], weights[is_kept], sets[is_kept]
     floats = np.where(found & _SIGN, found ^ _SIGN, ~found).view(np.float32)
     return np.nan_to_num(floats).astype(np.float64)
+
+
+class GatheredAuc:
+    """AUC for a set with so few positive rows that every rank can hold their scores. It takes fewer collectives."""
+
+    MOST_POSITIVES = 2**15  # every rank sorts them all in each round, so larger sets go to `ranking_quality`
+
+    def __init__(self, group: Group, is_positive: Array, weights: Array | None) -> None:
+        self._group, self._weights = group, weights
+        self._positives, self._negatives = np.flatnonzero(is_positive), np.flatnonzero(~is_positive)
+        self._counts = group.allgather(len(self._positives))
+        self._positive_weights = None if weights is None else group.allgatherv(weights[self._positives], self._counts)
+
+    def __call__(self, scores: Array) -> float:
+        """Collective."""
+        positives, negatives = self._group.allgatherv(scores[self._positives], self._counts), scores[self._negatives]
+        if self._weights is None or self._positive_weights is None:
+            positives, negatives = np.sort(positives), np.sort(negatives)
+            weight_below, negative_weights = np.arange(len(positives) + 1.0), np.ones(len(negatives))
+        else:
+            order, own_order = np.argsort(positives), np.argsort(negatives)
+            positives, negatives = positives[order], negatives[own_order]
+            weight_below = np.concatenate([[0], self._positive_weights[order].cumsum(dtype=np.float64)])
+            negative_weights = self._weights[self._negatives[own_order]].astype(np.float64)
+        below, not_above = (weight_below[np.searchsorted(positives, negatives, side)] for side in _SIDES)
+        own = (negative_weights * (below + not_above)).sum() / 2, negative_weights.sum() * weight_below[-1]
+        misordered_pairs, all_pairs = self._group.allreduce(np.array(own))
+        return float(1 - misordered_pairs / all_pairs) if all_pairs else 1.0
 
 
 def ranking_quality(group: Group, scores: Array, is_positive: Array, weights: Array) -> dict[str, float]:
