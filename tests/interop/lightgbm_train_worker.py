@@ -15,6 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 from coordclient.lightgbm import network, train
+from coordclient.lightgbm._commits import digest_of_data
+from coordclient.lightgbm._share import encode, read_share
 
 BASE = {"num_threads": 1, "verbosity": -1, "num_leaves": 8, "force_col_wise": True, "learning_rate": 0.3}
 ROWS, ROUNDS = 3000, 8
@@ -89,6 +91,8 @@ def same_trees(group):
     assert_same(together(group, {}, X, Y, init_model=first), alone({}, X, Y, init_model=first))
     slowing = [lightgbm.reset_parameter(learning_rate=lambda round: 0.5 / (1 + round))]
     assert_same(together(group, {}, X, Y, callbacks=slowing), alone({}, X, Y, callbacks=slowing))
+    times = 1_700_000_000 + np.arange(ROWS).reshape(-1, 1)  # predict rounds an array of integers to float32
+    assert_same(together(group, {}, times, Y), alone({}, times, Y), times)
     sparse = scipy.sparse.csr_matrix(np.where(X > 0.5, X, 0))
     assert_same(together(group, {}, sparse, Y, cuts=ONE_EMPTY), alone({}, sparse, Y), sparse)
 
@@ -130,6 +134,7 @@ def metrics(group):
         ({"metric": "rmse,mae,l2,huber,fair,mape,quantile"}, lambda y: y, median_error),
         ({"objective": "gamma", "metrics": ["gamma", "gamma_deviance", "poisson", "tweedie"]}, lambda y: y + 9, None),
         ({"objective": "binary", "metric": "binary,auc,binary_error,average_precision"}, lambda y: y > 6, None),
+        ({"objective": "binary", "metric": ["auc"]}, lambda y: y > 6, None),
         ({"objective": "xentropy", "metric": ["xentropy", "xentlambda", "kldiv"]}, lambda y: (y + 9) / 30, None),
         ({"objective": "softmax", "num_class": 2, "metric": "multi_error,multi_logloss"}, lambda y: y > 6, None),
     ]:
@@ -137,6 +142,9 @@ def metrics(group):
         booster = together(group, params, X, labels(Y), valid=valid, feval=feval)
         expected = metrics_alone(booster, params, labels(VY), VW, feval=feval)
         assert_scores(booster.best_score["held out"], expected)
+    params = {"objective": "binary", "metric": "auc"}
+    booster = together(group, params, X, Y > 6, valid=share(group, VX, VY > 6, cuts=ONE_EMPTY))
+    assert_scores(booster.best_score["valid_0"], metrics_alone(booster, params, VY > 6))
 
 
 def early_stopping(group):
@@ -186,7 +194,10 @@ def frames(group):
     batches = pa.Table.from_pandas(own.assign(y=own_labels), preserve_index=False).to_batches(200)
     fresh = frame[2000:].astype({"town": "category"})
     for data, label in (own.astype({"town": "category"}), pd.Series(own_labels)), (iter(batches), "y"):
-        booster = train(group, BASE, data, label, num_boost_round=ROUNDS)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            booster = train(group, BASE, data, label, valid=(own, own_labels), num_boost_round=ROUNDS)
+        assert_scores(booster.best_score["valid_0"], {"l2": np.mean((expected.predict(whole) - labels) ** 2)}, 1e-5)
         for copy in booster, pickle.loads(pickle.dumps(booster)), lightgbm.Booster(model_str=booster.model_to_string()):
             assert_same(copy, expected, fresh)
         assert booster.feature_name() == list(frame)
@@ -200,6 +211,7 @@ def refusals(group):
     rows, labels = share(group, X, Y)
     frame, is_odd = pd.DataFrame(rows, columns=list("abcde")), group.rank == 2
     valid, noise = share(group, VX, VY), lambda *_: ("noise", group.rank, False)
+    two_classes, over_one = {"objective": "softmax", "num_class": 2}, (labels > 5) * (2 if is_odd else 1)
     for message, params, changes in [
         ("seed is 1 on rank 1, but 0 on rank 0", {"random_state": group.rank}, {}),
         ("lambda_l2 is 3 on rank 2, but not set", {"reg_lambda": 3} if is_odd else {}, {}),
@@ -211,6 +223,10 @@ def refusals(group):
         ("with dart", {"objective": "l1", "boosting": "dart"}, {}),
         ("label holds text", {}, {"label": np.where(labels > 5, "yes", "no")}),
         ("rank 2: label is missing", {}, {"label": labels * (np.nan if is_odd else 1)}),
+        ("rank 2: .* from 0 to 1, not 2", two_classes, {"label": over_one}),
+        ("rank 2: .* from 0 to 1, not 2", two_classes, {"label": labels > 5, "valid": (rows, over_one)}),
+        ("rank 2: poisson needs labels from 0", {"objective": "poisson"}, {"label": labels**2 * (1 - 2 * is_odd)}),
+        ("rank 2: cross_entropy needs labels", {"objective": "xentropy"}, {"label": over_one}),
         ("rank 2 gave weight, but rank 0 did not", {}, {"weight": labels**2 if is_odd else None}),
         ("not the queries' sizes", {}, {"groups": [len(rows)]}),
         ("fewer training queries", {}, {"groups": np.zeros(len(rows))}),
@@ -223,7 +239,7 @@ def refusals(group):
         ("noise differs between ranks", {}, {"valid": valid, "feval": noise}),
         (
             "cannot compute the metric auc_mu",
-            {"objective": "multiclass", "num_class": 2, "metric": "auc_mu"},
+            two_classes | {"metric": "auc_mu"},
             {"label": labels > 5, "valid": (valid[0], valid[1] > 5)},
         ),
     ]:
@@ -252,6 +268,24 @@ def network_reports(group):
     ]:
         with expect.assertRaisesRegex(ValueError, message):
             run(params, *data)
+
+
+def digests(group):
+    """What a commit knows its data by. Every variant has the same values, in other places."""
+    table, held = np.where(X > 0.5, X, 0), np.arange(ROWS) % 5
+
+    def digest(form, rows=table, labels=Y, is_held=held == 0, order=np.s_[:], cuts=UNEVEN):
+        rows, labels, is_held = share(group, rows[order], labels[order], is_held[order], cuts=cuts)
+        sets = [read_share(form(rows[chosen]), labels[chosen]) for chosen in (~is_held, is_held)]
+        return digest_of_data(group, *encode(group, sets, {}, None))
+
+    for form in np.float32, scipy.sparse.csr_matrix, pd.DataFrame:
+        first = digest(form)
+        assert digest(form, order=np.s_[::-1], cuts=ONE_EMPTY) == first
+        assert digest(form, is_held=held == 1) != first
+        assert digest(form, rows=table[:, ::-1]) != first
+        assert digest(form, labels=np.roll(Y, 5)) != first
+    assert digest(lambda rows: pd.DataFrame(rows, columns=list("abcde"))) != digest(pd.DataFrame)
 
 
 def interrupted(group, folder, *deaths):

@@ -13,7 +13,7 @@ WORKER = Path(__file__).with_name("lightgbm_train_worker.py")
 @pytest.mark.parametrize(
     "cases",
     [
-        ("same_trees", "same_error", "frames"),
+        ("same_trees", "same_error", "frames", "digests"),
         ("metrics", "early_stopping", "ranking", "refusals", "network_reports"),
     ],
     ids=["models", "metrics and errors"],

@@ -1,5 +1,6 @@
 """What `train` commits, and going back to it."""
 
+import hashlib
 import json
 import time
 from collections.abc import Callable
@@ -8,34 +9,60 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .._arrays import Array
 from .._frames import is_sparse
 from .._group import Group
 from .._library import RECOVERABLE, Code, Error, lib
 from ._params import difference
-from ._share import Share
+from ._share import Features, Share
 
 FORMAT = "coordclient.lightgbm 1"
 WORK_PER_COMMIT = 40  # times a commit's own duration, so that commits cost 2.5%
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fraction in 64 bits, the usual factor of multiplicative hashing
 
 
 @dataclass
 class State:
-    settings: dict[str, str] = field(default_factory=dict)  # and a digest of the rows
+    settings: dict[str, str] = field(default_factory=dict)  # and a digest of the data
     model: str = ""  # empty before the first round
     history: list[list[Any]] = field(default_factory=list)  # each round's metrics
     best_iteration: int = 0
     is_finished: bool = False
 
 
-def digest_of_rows(group: Group, shares: list[Share]) -> str:
-    """Collective. The same however the rows are shared out, and in whatever order."""
-    sums = []
-    for share in shares:
-        values = share.matrix.data if is_sparse(share.matrix) else share.matrix
-        arrays = [array for array in (values, share.labels, share.weights, share.queries) if array is not None]
-        sums += [len(share), *(int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64)) for array in arrays)]
-    totals = group.allgather(np.array(sums, np.uint64)).sum(axis=0, dtype=np.uint64)
-    return f"{totals[0]} rows with the checksum {int(totals.sum(dtype=np.uint64)):016x}"
+def digest_of_data(group: Group, shares: list[Share], features: Features) -> str:
+    """Collective. The same however each set's rows are shared out, and in whatever order."""
+    own = np.array([[len(share), _row_hashes(share).sum()] for share in shares], np.uint64)
+    totals = group.allgather(own).sum(axis=0, dtype=np.uint64)
+    digest = hashlib.blake2b(totals.tobytes() + json.dumps(vars(features)).encode(), digest_size=8)
+    return f"{totals[0, 0]} rows with the checksum {digest.hexdigest()}"
+
+
+def _row_hashes(share: Share) -> Array:
+    """Each depends on which column has which value, and on the row's label, weight and query."""
+    matrix = share.matrix
+    factors = _mix(np.arange(1, matrix.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    if is_sparse(matrix):
+        running = np.zeros(len(matrix.data) + 1, np.uint64)
+        np.cumsum(_bits(matrix.data) * factors[matrix.indices], out=running[1:])
+        hashes = np.diff(running[matrix.indptr])
+    else:
+        hashes = np.einsum("ij,j->i", _bits(matrix), factors)  # unlike @, it makes no wider copy of the matrix
+    for values in share.labels, share.weights, share.queries:
+        if values is not None:
+            hashes = _mix(hashes) + _bits(values)
+    return _mix(hashes)
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def _mix(numbers: Array) -> Array:
+    """Spreads each bit over the others, so that changes to two rows do not cancel in a sum."""
+    for _ in range(2):
+        numbers = (numbers ^ (numbers >> np.uint64(32))) * GOLDEN_RATIO
+    return numbers
 
 
 class Commits:
@@ -72,11 +99,11 @@ class Commits:
         self._group.abort_job(message)
         raise Error(message, Code.MISMATCH)
 
-    def begin(self, settings: dict[str, str], shares: list[Share]) -> None:
+    def begin(self, settings: dict[str, str], shares: list[Share], features: Features) -> None:
         """Collective. Refuses to go on from a commit of other rows or parameters."""
         if not self.are_made:
             return
-        settings = {**settings, "the data": digest_of_rows(self._group, shares)}
+        settings = {**settings, "the data": digest_of_data(self._group, shares, features)}
         if not self.state.settings:
             self.state.settings = settings
             self.commit()

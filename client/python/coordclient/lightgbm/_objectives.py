@@ -14,6 +14,21 @@ from ._share import Share
 EPSILON = 1e-15  # LightGBM's bound on a probability
 
 
+def check_labels(labels: Array, settings: dict[str, Any]) -> None:
+    """LightGBM would fail only on the rank that has the label, and does not look at validation labels."""
+    objective = objective_of(settings)
+    if objective == "multiclass" and "num_class" in settings:
+        highest = float(settings["num_class"]) - 1
+    elif objective in ("cross_entropy", "cross_entropy_lambda"):
+        highest = 1
+    elif objective in ("poisson", "gamma", "tweedie"):
+        highest = np.inf
+    else:
+        return
+    if len(outside := labels[(labels < 0) | (labels > highest)]):
+        raise ValueError(f"{objective} needs labels from 0 to {highest:g}, not {outside[0]:g}")
+
+
 def first_score(group: Group, share: Share, settings: dict[str, Any]) -> float | None:
     """Collective. What boost_from_average gives in one process. None where LightGBM itself sums over the ranks."""
     objective = objective_of(settings)

@@ -26,6 +26,7 @@ _OBJECTIVE_NAMES = {
     **dict.fromkeys(_L2_NAMES + _RMSE_NAMES, "regression"),
     **dict.fromkeys(_L1_NAMES, "regression_l1"),
     "mean_absolute_percentage_error": "mape",
+    "softmax": "multiclass",
     "xentropy": "cross_entropy",
     "xentlambda": "cross_entropy_lambda",
 }

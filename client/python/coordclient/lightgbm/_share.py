@@ -174,8 +174,10 @@ def _follow_model(features: Features, width: int, model: Any) -> None:
 
 
 def _needs_doubles(table: Any) -> bool:
-    types = [dtype for dtype in table.dtypes if dtype.name != "category"] if is_frame(table) else [table.dtype]
-    return any(not np.can_cast(dtype, np.float32) for dtype in types)
+    """As Booster.predict decides, or the trees would split between values that it rounds to one."""
+    if not is_frame(table):
+        return bool(table.dtype == np.float64)
+    return any(not np.can_cast(dtype, np.float32) for dtype in table.dtypes if dtype.name != "category")
 
 
 def _matrix(table: Any, features: Features, dtype: Any) -> Any:

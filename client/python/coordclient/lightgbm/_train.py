@@ -21,7 +21,7 @@ from ._commits import Commits
 from ._metrics import Result, Validation, metrics_for_lightgbm
 from ._moving import arrange_training_rows
 from ._network import attached
-from ._objectives import PercentileBoosting, add_to_first_tree, first_score
+from ._objectives import PercentileBoosting, add_to_first_tree, check_labels, first_score
 from ._share import Features, Share, encode, read_share
 
 
@@ -114,6 +114,8 @@ def _load(model: Any) -> Any:
 
 def _check(task: Task) -> None:
     _params.check_trainable(task.settings)
+    for share in task.training, *task.validation.values():
+        check_labels(share.labels, task.settings)
     if not task.rounds:
         raise ValueError("num_boost_round must be at least 1")
     if task.init_model is not None and _params.boosting_of(task.settings) == "rf":
@@ -135,7 +137,7 @@ def _attempt(group: Group, task: Task, commits: Commits) -> Any:
 
     _check_alike(group, {**task.shared_settings(), "LightGBM's version": lightgbm.__version__})
     shares, features = encode(group, [task.training, *task.validation.values()], task.settings, task.init_model)
-    commits.begin(task.shared_settings(), shares)
+    commits.begin(task.shared_settings(), shares, features)
     state, callbacks = commits.state, Callbacks(task.callbacks, task.settings, task.rounds)
     model = lightgbm.Booster(model_str=state.model) if state.model else task.init_model
     callbacks.replay(model, state.history)
@@ -170,7 +172,9 @@ class Learner:
         self._objective = _params.objective_of(settings)
         self._custom = settings["objective"] if callable(settings.get("objective")) else None
         params = {**settings, **metrics_for_lightgbm(settings), "tree_learner": "data", "num_machines": group.size}
-        params |= {"pre_partition": True, "categorical_feature": sorted(set(features.categorical)) or None}
+        # Under its main name, a validation Dataset would warn that it ignores the parameter.
+        params |= {"categorical_feature": None, "categorical_column": sorted(set(features.categorical)) or None}
+        params["pre_partition"] = True
         is_percentile = self._objective in _params.PERCENTILE_OBJECTIVES
         if self._custom or is_percentile:
             params["objective"] = "none"
