@@ -53,6 +53,7 @@ def check_mistakes(errors):
         "rank 1: label names the column 'price', which the data lacks",
         "queries of the training data are scattered: 180 runs",
         "no rank has any validation data",
+        "params must be a dict",
         "gblinear cannot be distributed",
         "cox cannot be distributed",
         "Unknown objective function: `reg:squared`",

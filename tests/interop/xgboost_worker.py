@@ -155,6 +155,7 @@ def mistakes(group):
         error({}, "price"),
         error({"objective": "rank:pairwise"}, groups=np.arange(len(label)) // 10),
         error({}, valid=(None, None)),
+        error([("eval_metric", "mae"), ("eval_metric", "rmse")]),
         error({"booster": "gblinear"}),
         error({"objective": "survival:cox"}),
         error({"objective": "reg:squared"}),

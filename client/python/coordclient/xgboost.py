@@ -45,6 +45,8 @@ def train(
     import xgboost
 
     with checked_together(group):
+        if not isinstance(params, Mapping):  # a list of pairs may repeat eval_metric, and a dict would keep only one
+            raise TypeError("params must be a dict; give several metrics as a list under eval_metric")
         params, callbacks = dict(params), list(callbacks or ())
         _refuse_unsupported(params)
         if valid is not None and not (isinstance(valid, (tuple, list)) and 2 <= len(valid) <= 4):
