@@ -211,12 +211,14 @@ def refusals(group):
     rows, labels = share(group, X, Y)
     frame, is_odd = pd.DataFrame(rows, columns=list("abcde")), group.rank == 2
     valid, noise = share(group, VX, VY), lambda *_: ("noise", group.rank, False)
+    penalty = {"lambda_l2": 2 if is_odd else 1}
     two_classes, over_one = {"objective": "softmax", "num_class": 2}, (labels > 5) * (2 if is_odd else 1)
     for message, params, changes in [
         ("seed is 1 on rank 1, but 0 on rank 0", {"random_state": group.rank}, {}),
         ("lambda_l2 is 3 on rank 2, but not set", {"reg_lambda": 3} if is_odd else {}, {}),
         ("num_iterations is 6 on rank 2", {}, {"num_boost_round": 5 + is_odd}),
         ("eta is 0.2 on rank 2", {}, {"callbacks": [lightgbm.reset_parameter(eta=[0.1 + is_odd / 10] * 100)]}),
+        ("lambda_l2 is 2 on rank 2", {}, {"callbacks": [lambda env: env.model.reset_parameter(penalty)]}),
         ("only in its serial learner", {"linear_trees": True}, {}),
         ("voting chooses", {"tree": "voting"}, {}),
         ("use_quantized_grad", {"use_quantized_grad": True}, {}),

@@ -245,19 +245,36 @@ def _run_rounds(group: Group, task: Task, learner: Learner, callbacks: Callbacks
     state, booster = commits.state, learner.booster
     # Dart rescales earlier trees and rf averages them. LightGBM can go on from neither, so they begin again.
     can_resume = _params.boosting_of(task.settings) not in ("dart", "rf")
+    has_early_callbacks = group.allreduce(callbacks.any_run_before, "or")
+    agreed_params = dict(booster.params)
     for iteration in task.rounds[len(state.history) :]:
-        earlier_params = dict(booster.params)
         callbacks.before(booster, iteration)
-        changed = {name: value for name, value in booster.params.items() if earlier_params.get(name) is not value}
-        if group.allreduce(int(bool(changed)), "max"):
-            _check_alike(group, _params.shared_settings(changed))
+        if has_early_callbacks and group.allreduce(bool(_changes(booster, agreed_params)), "or"):
+            agreed_params = _agree_on_changes(group, booster, agreed_params)
         learner.update()
         results = learner.evaluate()
-        is_due = group.allreduce(int(commits.is_due()), "max")  # so no callback sees a round in which a call failed
+        if not results:  # with no metric's collective to raise it, a callback would see a round in which a call failed
+            group.barrier()
         state.history.append(list(results))
-        state.best_iteration = group.allreduce(callbacks.after(booster, iteration, results), "max")
+        best_iteration = callbacks.after(booster, iteration, results)
+        own = [best_iteration, commits.is_due(), bool(_changes(booster, agreed_params))]
+        state.best_iteration, is_due, has_changes = group.allreduce(np.array(own, np.int64), "max").tolist()
         if state.best_iteration or iteration == task.rounds[-1]:
             break
+        if has_changes:
+            agreed_params = _agree_on_changes(group, booster, agreed_params)
         if is_due and can_resume:
             commits.commit_round(learner.model_text)
     state.model, state.is_finished = learner.model_text(state.best_iteration or -1), True
+
+
+def _changes(booster: Any, earlier_params: dict[str, Any]) -> dict[str, Any]:
+    """What callbacks have set with Booster.reset_parameter."""
+    return {name: value for name, value in booster.params.items() if earlier_params.get(name) is not value}
+
+
+def _agree_on_changes(group: Group, booster: Any, earlier_params: dict[str, Any]) -> dict[str, Any]:
+    """Collective. Returns the parameters as they are now."""
+    names = set().union(*gather_json(group, list(_changes(booster, earlier_params))))
+    _check_alike(group, _params.shared_settings({name: booster.params[name] for name in names & set(booster.params)}))
+    return dict(booster.params)
