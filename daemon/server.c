@@ -65,6 +65,7 @@ static struct core_settings settings_of(const struct server *server)
         .dead_ms = server->config.dead_ms,
         .max_open_jobs = server->config.max_open_jobs,
         .max_ended_jobs = server->config.max_ended_jobs,
+        .revoked_users = server->config.revoked_users,
         .network = server->network,
         .daemon = &server->status,
     };
@@ -168,31 +169,61 @@ static void on_alarm(evutil_socket_t fd, short what, void *argument)
     (void)fd, (void)what, (void)argument; /* ending the turn is all that it is for */
 }
 
-/* Reads the settings and the key that they name. */
-static bool load(const struct flags *flags, struct config *config, SSL_CTX **tls, const char *consequence)
+/* Why the settings about users and keys cannot be used together; NULL if they can. */
+static const char *key_settings_fault(const struct config *config)
+{
+    if (*config->fixed.key_file)
+        return NULL;
+    if (*config->previous_key_file)
+        return "there is a previous key (previous_key_file), but no present one (key_file)";
+    if (*config->revoked_users && !config->fixed.local_users)
+        return "revoked_users has no effect without key_file or local_users, since there are no users";
+    return NULL;
+}
+
+/* Leaves *tls NULL if no file is named. */
+static bool load_key(const char *path, SSL_CTX **tls, char why[LIMIT_MESSAGE])
+{
+    return !*path || (*tls = tls_context(path, true, why, LIMIT_MESSAGE));
+}
+
+/* Reads the settings and the keys that they name. The caller frees the keys, also after a failure. */
+static bool load(const struct flags *flags, struct config *config, SSL_CTX **tls, SSL_CTX **previous_tls,
+                 const char *consequence)
 {
     char why[LIMIT_MESSAGE];
-    *tls = NULL;
-    if (config_load(config, flags, why, sizeof why) &&
-        (!*config->fixed.key_file || (*tls = tls_context(config->fixed.key_file, true, why, sizeof why))))
-        return true;
-    log_say(LOG_ERR, "%s%s", why, consequence);
-    return false;
+    *tls = *previous_tls = NULL;
+    bool loaded = config_load(config, flags, why, sizeof why) && load_key(config->fixed.key_file, tls, why) &&
+                  load_key(config->previous_key_file, previous_tls, why);
+    const char *fault = loaded ? key_settings_fault(config) : why;
+    if (fault)
+        log_say(LOG_ERR, "%s%s", fault, consequence);
+    return !fault;
+}
+
+static void swap_keys(SSL_CTX **one, SSL_CTX **other)
+{
+    SSL_CTX *first = *one;
+    *one = *other;
+    *other = first;
 }
 
 static void reload(struct server *server)
 {
     struct config config;
-    SSL_CTX *tls;
-    if (!load(server->flags, &config, &tls, "; the old settings stay"))
-        return;
-    if (!config_keep_fixed(&config, &server->config))
-        log_say(LOG_WARNING, "changes to addresses, state_dir, key_file, trust and heartbeat_interval need a restart");
-    else if (tls && SSL_CTX_up_ref(tls)) {
-        SSL_CTX_free(server->net.tls);
-        server->net.tls = tls;
+    SSL_CTX *tls, *previous_tls;
+    bool loaded = load(server->flags, &config, &tls, &previous_tls, "; the old settings stay");
+    if (loaded && !strcmp(config.fixed.key_file, server->config.fixed.key_file)) {
+        swap_keys(&server->net.tls, &tls);
+        swap_keys(&server->net.previous_tls, &previous_tls);
     }
     SSL_CTX_free(tls);
+    SSL_CTX_free(previous_tls);
+    if (!loaded)
+        return;
+    if (!config_keep_fixed(&config, &server->config))
+        log_say(LOG_WARNING,
+                "changes to addresses, state_dir, key_file, trust, local_users and heartbeat_interval need a restart");
     server->config = config;
     struct core_settings settings = settings_of(server);
     if (server->net.core)
@@ -216,6 +247,8 @@ static const char *address_fault(const struct config *config, enum listener_kind
     if (kind == LISTEN_TCP && !address_is_local(address) && !*config->fixed.key_file && !config->fixed.trust_network)
         return "beyond loopback it needs a key. Make one with 'coordctl keygen' and set key_file, or set "
                "trust_everyone_on_the_network = yes";
+    if (kind == LISTEN_TCP && config->fixed.local_users && !*config->fixed.key_file)
+        return "with local_users it needs a key, or any user could use every job there. Set key_file, or listen = off";
     if (kind == LISTEN_VW && address->storage.ss_family != AF_INET)
         return "Vowpal Wabbit speaks only IPv4";
     return NULL;
@@ -272,6 +305,7 @@ static bool open_listeners(struct server *server)
         server->listeners[kind] = (struct listener){.net = &server->net, .protocol = protocols[kind]};
     if (!adopt_sockets(server))
         return false;
+    bool socket_is_for_our_group = server->net.tls && !server->config.fixed.local_users;
     for (int kind = 0; kind < LISTENERS; kind++) {
         const char *text = server->config.fixed.listen[kind];
         struct address address;
@@ -279,7 +313,7 @@ static bool open_listeners(struct server *server)
             continue;
         if (!choose_address(&server->config, kind, &address))
             return false;
-        if (!listener_bind(&server->listeners[kind], &address, server->net.tls ? 0660 : 0666) ||
+        if (!listener_bind(&server->listeners[kind], &address, socket_is_for_our_group ? 0660 : 0666) ||
             (kind == LISTEN_HTTP && !(server->http = http_serve(&server->net, server->listeners[kind].fd))))
             return cannot_bind(kind, text, errno);
     }
@@ -320,7 +354,7 @@ static void announce(struct server *server)
 
 static bool start(struct server *server)
 {
-    if (!load(server->flags, &server->config, &server->net.tls, "") || !open_loop(server))
+    if (!load(server->flags, &server->config, &server->net.tls, &server->net.previous_tls, "") || !open_loop(server))
         return false;
     char why[LIMIT_MESSAGE];
     server->store = store_open(server->flags->ephemeral ? NULL : server->config.fixed.state_dir, why, sizeof why);
@@ -353,6 +387,7 @@ static void stop(struct server *server)
     core_free(server->net.core);
     store_close(server->store);
     SSL_CTX_free(server->net.tls);
+    SSL_CTX_free(server->net.previous_tls);
     for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
         if (server->signals[i])
             event_free(server->signals[i]);
@@ -383,9 +418,10 @@ bool server_check(const struct flags *flags)
 {
     struct config config;
     struct address address;
-    SSL_CTX *tls;
-    bool valid = load(flags, &config, &tls, "");
+    SSL_CTX *tls, *previous_tls;
+    bool valid = load(flags, &config, &tls, &previous_tls, "");
     SSL_CTX_free(tls);
+    SSL_CTX_free(previous_tls);
     for (int kind = 0; valid && kind < LISTENERS; kind++)
         valid = !*config.fixed.listen[kind] || choose_address(&config, kind, &address);
     return valid;

@@ -16,6 +16,7 @@ enum {
     LIMIT_GREETING = 4 << 10,   /* a stranger can make us hold no more than this */
     LIMIT_MESSAGE = 2048,       /* a cause, with its NUL: room for two paths and a list of ranks */
     LIMIT_DRAINED_HOSTS = 4096, /* each page of status lists them all */
+    LIMIT_JOB_DRAINS = 256,     /* hosts that one job is drained from; they are part of its record */
     LIMIT_SUBGROUPS = 256,      /* of one worker at a time: each is reported in every heartbeat */
     LIMIT_MESSAGES = 65536,     /* sends and receives of one worker that have begun and not ended */
     LIMIT_AWAITED = 64,         /* of those, in one heartbeat */

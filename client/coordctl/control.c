@@ -1,7 +1,7 @@
 /* coordctl wait, cancel and keygen. */
 #include "client/base/clock.h"
 #include "client/coordctl/coordctl.h"
-#include "proto/base/tls.h"
+#include "proto/base/key.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
 
@@ -90,16 +90,31 @@ const struct command cancel_command = {
 static coord_status make_key(struct invocation *invocation)
 {
     char why[LIMIT_MESSAGE];
-    return tls_key_create(invocation->operands[0], why, sizeof why) ? COORD_OK : fail(COORD_ERR_SYSTEM, "%s", why);
+    const char *path = invocation->operands[0];
+    const char *user = invocation->values[0];
+    const char *cluster_key = invocation->values[1] ? invocation->values[1] : ctl_variable("COORD_KEY_FILE");
+    if (user && user_name_fault(user))
+        return fail(COORD_ERR_ARGUMENT, "the user's name %s", user_name_fault(user));
+    if (user && !cluster_key)
+        return fail(COORD_ERR_ARGUMENT, "a user's key is made from the cluster's; name that with --key-file");
+    if (!user && invocation->values[1])
+        return fail(COORD_ERR_ARGUMENT,
+                    "say whose key to make with --user, or leave out --key-file for a new cluster's");
+    bool made =
+        user ? key_create_for_user(path, user, cluster_key, why, sizeof why) : key_create(path, why, sizeof why);
+    return made ? COORD_OK : fail(COORD_ERR_SYSTEM, "%s", why);
 }
 
 const struct command keygen_command = {
     .name = "keygen",
-    .usage = "FILE",
-    .summary = "make a key for a cluster",
+    .usage = "[--user NAME --key-file CLUSTER_KEY] FILE",
+    .summary = "make a key for a cluster, or for one of its users",
     .description = "Writes a new key to FILE, which must not exist, readable by you alone. Name it\n"
-                   "as key_file in the daemon's configuration, and give workers on other hosts a\n"
-                   "copy, named by COORD_KEY_FILE.\n",
+                   "as key_file in the daemon's configuration. Whoever has it can use every job.\n\n"
+                   "With --user, derives that user's key from the cluster's. It opens only the\n"
+                   "user's own jobs. Workers and coordctl find either key by COORD_KEY_FILE.\n",
+    .options = {{"user", "NAME", "whose key to make; best the name of their account", 0},
+                {"key-file", "CLUSTER_KEY", "the cluster's key (default: COORD_KEY_FILE)", 0}},
     .min_operands = 1,
     .max_operands = 1,
     .offline = true,

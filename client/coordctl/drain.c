@@ -13,7 +13,8 @@
 enum {
     OPTION_WAIT,
     OPTION_TIMEOUT,
-    OPTION_UNDO
+    OPTION_UNDO,
+    OPTION_JOB
 };
 
 enum {
@@ -25,18 +26,29 @@ static coord_status send_drain(struct invocation *invocation, bool undo, Wire__R
     Wire__Drain drain = WIRE__DRAIN__INIT;
     drain.host = invocation->operands[0];
     drain.undo = undo;
-    coord_status status =
-        ctl_call(invocation, &(Wire__Request)CTL_REQUEST(DRAIN, drain, &drain), WIRE__REPLY__BODY_DRAIN, reply);
+    Wire__Request request = CTL_REQUEST(DRAIN, drain, &drain);
+    Wire__JobRef job;
+    if (invocation->values[OPTION_JOB]) {
+        if (ctl_parse_job(invocation->values[OPTION_JOB], &job))
+            return COORD_ERR_ARGUMENT;
+        drain.job = &job;
+        request = (Wire__Request)CTL_REQUEST(DRAIN_JOB, drain_job, &drain);
+    }
+    coord_status status = ctl_call(invocation, &request, WIRE__REPLY__BODY_DRAIN, reply);
     if (status == COORD_ERR_PROTOCOL)
-        error_set("%s; draining needs a daemon of release 0.2.0 or later", coord_last_error());
+        error_set("%s; draining needs a daemon of release %s or later", coord_last_error(),
+                  drain.job ? "0.3.0" : "0.2.0");
     return status;
 }
 
-static coord_status print_jobs(const char *host, const Wire__DrainReply *reply)
+static coord_status print_jobs(const char *host, const char *only_job, const Wire__DrainReply *reply)
 {
-    print_line(stdout, "Host %s is drained: it takes no new workers.", host);
+    if (only_job)
+        print_line(stdout, "Job %s is drained from host %s: it takes no new workers there.", only_job, host);
+    else
+        print_line(stdout, "Host %s is drained: it takes no new workers.", host);
     if (!reply->n_jobs && reply->was_drained)
-        print_line(stdout, "It has no workers.");
+        print_line(stdout, only_job ? "It has no workers there." : "It has no workers.");
     else if (!reply->n_jobs)
         print_line(stderr, "coordctl: warning: no worker has the host name \"%s\"; `coordctl status JOB` shows theirs",
                    host);
@@ -69,8 +81,30 @@ static coord_status check_all_comply(const char *host, const Wire__DrainReply *r
     return COORD_OK;
 }
 
+static bool is_among(const char *host, char *const *hosts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(hosts[i], host))
+            return true;
+    return false;
+}
+
+static coord_status is_job_drained(struct invocation *invocation, bool *drained)
+{
+    Wire__JobRef ref;
+    Wire__Status *now;
+    coord_status status = ctl_parse_job(invocation->values[OPTION_JOB], &ref);
+    if (status || (status = ctl_status(invocation, &ref, &now)))
+        return status;
+    *drained = is_among(invocation->operands[0], now->jobs[0]->drained_hosts, now->jobs[0]->n_drained_hosts);
+    frame_free(now);
+    return COORD_OK;
+}
+
 static coord_status is_drained(struct invocation *invocation, bool *drained)
 {
+    if (invocation->values[OPTION_JOB])
+        return is_job_drained(invocation, drained);
     Wire__StatusRequest query = WIRE__STATUS_REQUEST__INIT;
     query.page = UINT64_MAX; /* past all jobs */
     Wire__Reply *reply;
@@ -78,9 +112,7 @@ static coord_status is_drained(struct invocation *invocation, bool *drained)
         ctl_call(invocation, &(Wire__Request)CTL_REQUEST(STATUS, status, &query), WIRE__REPLY__BODY_STATUS, &reply);
     if (status)
         return status;
-    *drained = false;
-    for (size_t i = 0; i < reply->status->n_drained_hosts; i++)
-        *drained = *drained || !strcmp(reply->status->drained_hosts[i], invocation->operands[0]);
+    *drained = is_among(invocation->operands[0], reply->status->drained_hosts, reply->status->n_drained_hosts);
     frame_free(reply);
     return COORD_OK;
 }
@@ -118,7 +150,7 @@ static coord_status wait_until_empty(struct invocation *invocation, int64_t dead
             return status;
     }
     putchar('\n');
-    print_line(stdout, "Host %s has no workers left.", host);
+    print_line(stdout, "Host %s has no workers%s left.", host, invocation->values[OPTION_JOB] ? " of that job" : "");
     return COORD_OK;
 }
 
@@ -140,7 +172,7 @@ static coord_status drain_host(struct invocation *invocation)
         print_line(stdout, "Host %s takes new workers again.", host);
     else if (undo)
         print_line(stderr, "coordctl: warning: host %s was not drained; `coordctl status` lists those that are", host);
-    else if (!(status = print_jobs(host, reply->drain)) && reply->drain->n_jobs)
+    else if (!(status = print_jobs(host, invocation->values[OPTION_JOB], reply->drain)) && reply->drain->n_jobs)
         status = waits ? wait_until_empty(invocation, deadline, &reply) : check_all_comply(host, reply->drain);
     frame_free(reply);
     return ctl_note_timeout(invocation, deadline, status);
@@ -148,7 +180,7 @@ static coord_status drain_host(struct invocation *invocation)
 
 const struct command drain_command = {
     .name = "drain",
-    .usage = "HOST [--wait] [--timeout SECONDS] [--undo]",
+    .usage = "HOST [--job JOB] [--wait] [--timeout SECONDS] [--undo]",
     .summary = "ask a host's workers to retire, and keep new ones off it",
     .description = "Asks the workers on HOST to retire at their job's next commit, with no work lost\n"
                    "and no restart counted, and refuses new workers there until --undo. HOST is the\n"
@@ -159,10 +191,12 @@ const struct command drain_command = {
                    "that cannot comply is when that job ends. A misspelt HOST has no workers either:\n"
                    "it gets a warning and status 0. A job under --on-failure replace fails unless\n"
                    "replacements join from other hosts within its join timeout.\n\n"
+                   "Draining all jobs takes an administrator. A job's owner can use --job.\n\n"
                    "  coordctl drain node7 --timeout 600 && ssh node7 reboot\n",
     .options = {[OPTION_WAIT] = {"wait", NULL, "wait until the host has no workers", 0},
                 [OPTION_TIMEOUT] = {"timeout", "SECONDS", "wait, but give up after this long, with status 124", 0},
-                [OPTION_UNDO] = {"undo", NULL, "let the host keep its workers and take new ones", 0}},
+                [OPTION_UNDO] = {"undo", NULL, "let the host keep its workers and take new ones", 0},
+                [OPTION_JOB] = {"job", "JOB", "drain only this job from the host", 0}},
     .min_operands = 1,
     .max_operands = 1,
     .run = drain_host,

@@ -23,7 +23,8 @@ enum {
 
 static const struct command_option address_option = {"address", "ADDRESS",
                                                      "the daemon (default: COORD_ADDRESS, else the system socket)", 0};
-static const struct command_option key_option = {"key-file", "FILE", "the cluster's key (default: COORD_KEY_FILE)", 0};
+static const struct command_option key_option = {"key-file", "FILE",
+                                                 "your key, or the cluster's (default: COORD_KEY_FILE)", 0};
 static const struct command_option help_option = {"help", NULL, "show this help", 'h'};
 
 static void print_overview(FILE *out)

@@ -62,6 +62,8 @@ static void draw(const struct branch *branch, char indent[INDENT_BYTES], const c
 
 static coord_status draw_tree(const Wire__JobStatus *job)
 {
+    if (job->outline)
+        return fail(COORD_ERR_ACCESS, "only its owner and administrators see the tree of job %" PRIu64, job->id);
     if (!job->generation || !job->size)
         return fail(COORD_ERR_REFUSED, "job %" PRIu64 " has no tree: %" PRIu32 " of its %" PRIu32 " workers joined%s%s",
                     job->id, job->joined, job->size, *job->missing ? ", and it waits for " : "", job->missing);

@@ -105,11 +105,13 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
     if (!status->n_jobs)
         print_line(view->out, "No jobs.");
     struct table table = {0};
-    table_head(&table, (const char *[]){"ID", "NAME", "STATE", "WORKERS", "TIME", "OPS/S", "INPUT", "DETAIL", NULL});
+    table_head(&table,
+               (const char *[]){"ID", "NAME", "OWNER", "STATE", "WORKERS", "TIME", "OPS/S", "INPUT", "DETAIL", NULL});
     for (size_t i = 0; i < status->n_jobs; i++) {
         const Wire__JobStatus *job = status->jobs[i];
         table_cell(&table, "%" PRIu64, job->id);
         table_cell(&table, "%s", *job->name ? job->name : "-");
+        table_cell(&table, "%s", job->owner);
         table_cell(&table, "%s", job->state);
         table_cell(&table, "%" PRIu32 "/%" PRIu32, job->joined, job->size);
         table_cell(&table, "%s", time_between(job->created_ms, job->ended_ms).text);
@@ -123,6 +125,10 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
             table_cell(&table, "%s", job->late);
     }
     coord_status result = table_print(&table, view->out);
+    if (*status->user) {
+        fputc('\n', view->out);
+        print_line(view->out, "You are user %s.", status->user);
+    }
     if (status->n_drained_hosts)
         fputc('\n', view->out);
     for (size_t i = 0; i < status->n_drained_hosts; i++)
@@ -276,7 +282,12 @@ static void add_worker(struct table *table, Wire__WorkerStatus *worker)
 coord_status view_job(const struct view *view, const Wire__JobStatus *job)
 {
     view_title(view->out, job);
+    view_fact(view->out, "Owner:", job->owner);
     view_facts(view, job);
+    for (size_t i = 0; i < job->n_drained_hosts; i++)
+        view_fact(view->out, "Drained off:", job->drained_hosts[i]);
+    if (job->outline)
+        print_line(view->out, "Only its owner and administrators see more of it.");
     struct table table = {0};
     table_head(&table, (const char *[]){"RANK", "HOST", "PID", "STATE", "OPS", "LAST CALL", "WAITING", "INPUT", "GAVE",
                                         "TOOK", "RETIRING", "DETAIL", NULL});

@@ -119,7 +119,7 @@ typedef struct coord_options {
     const char *address;   /* COORD_ADDRESS: "host:port", "[v6]:port" or a socket's path; default 127.0.0.1:26540 */
     const char *job;       /* COORD_JOB: a job's id, or a name; the first to join an unused name creates the job */
     const char *transport; /* COORD_TRANSPORT: "auto" (shared memory wherever it works) or "tcp" */
-    const char *key_file;  /* COORD_KEY_FILE: the cluster's key */
+    const char *key_file;  /* COORD_KEY_FILE: the user's key, or the cluster's */
     double join_timeout;   /* COORD_JOIN_TIMEOUT: seconds to wait for the others to join or recover; default 600 */
     double timeout;        /* COORD_TIMEOUT: seconds to wait in one collective; default 1800 */
     const char *host;      /* COORD_HOST: this host's name in status and for locality; default: the system's */

@@ -54,7 +54,8 @@ static coord_status dial(struct channel *channel, const struct address *address,
     if (!connect(channel->fd, (const struct sockaddr *)&address->storage, address->length) || errno == EINPROGRESS)
         return COORD_OK;
     if (local && errno == EACCES)
-        return fail(COORD_ERR_ACCESS, "%m; a daemon with a key opens its socket to its own group only");
+        return fail(COORD_ERR_ACCESS,
+                    "%m; a daemon with a key opens its socket to its own group only; give the address of its TCP port");
     return fail(errno == EAGAIN ? COORD_ERR_TIMEOUT : COORD_ERR_DAEMON, "%m");
 }
 
@@ -100,7 +101,8 @@ static coord_status tls_outcome(struct channel *channel, int result)
         return closed();
     if (reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_PACKET_LENGTH_TOO_LONG)
         return fail(COORD_ERR_ACCESS, "it has no key, but we were given one; set its key_file or unset COORD_KEY_FILE");
-    return fail(COORD_ERR_ACCESS, "its key is not ours; COORD_KEY_FILE must name a copy of the daemon's key");
+    return fail(COORD_ERR_ACCESS, "its key is not ours; COORD_KEY_FILE must name a copy of the daemon's key, or a "
+                                  "user's key as it was made from that");
 }
 
 /* A dial to an unused local port can be given that same port as its own, and would then keep the daemon from it. */

@@ -50,8 +50,8 @@ struct message {
 };
 
 struct session {
-    char *address;
-    SSL_CTX *tls;
+    char *address, *key_file;
+    SSL_CTX *tls; /* once the thread runs, it is the thread's own */
     bool patient;
     struct session_hooks hooks;
     pthread_t thread;
@@ -126,11 +126,27 @@ static void give_up(struct session *session, coord_status status)
         session->hooks.received(session->hooks.context, session, &reply);
 }
 
+/* After a change of the cluster's key, the file may hold the same user's new key. */
+static bool take_new_key(struct session *session)
+{
+    char why[LIMIT_MESSAGE];
+    SSL_CTX *tls = tls_context(session->key_file, false, why, sizeof why);
+    const struct key *old = tls_key(session->tls);
+    bool is_new =
+        tls && !strcmp(tls_key(tls)->user, old->user) && memcmp(tls_key(tls)->bytes, old->bytes, KEY_SIZE) != 0;
+    SSL_CTX_free(is_new ? session->tls : tls);
+    if (is_new)
+        session->tls = tls;
+    return is_new;
+}
+
 /* Ends the present connection or attempt, for the reason in this thread's last error, and decides what comes next. */
 static void hang_up(struct session *session, coord_status status)
 {
     channel_close(session->channel);
     session->channel = NULL;
+    if (status == COORD_ERR_ACCESS && session->ever_connected && session->tls && take_new_key(session))
+        status = COORD_ERR_DAEMON;
     if (session->connected && clock_ms() - session->since >= STEADY_MS)
         session->retry_ms = RETRY_FIRST_MS;
     else if (session->connected && session->retry_ms > RETRY_AFTER_LOSS_MS)
@@ -387,14 +403,29 @@ static coord_status new_wakeup(int *wakeup)
     return *wakeup < 0 ? fail(COORD_ERR_SYSTEM, "cannot make an eventfd to wait for the daemon: %m") : COORD_OK;
 }
 
-static coord_status start(struct session *session, const struct session_config *config)
+/* On a Unix socket our account says who we are, unless a user's key does. The cluster's key need not be readable. */
+static coord_status load_key(struct session *session, const char *path)
 {
     char why[LIMIT_MESSAGE];
+    if (!(session->key_file = strdup(path)))
+        return fail_memory();
+    session->tls = tls_context(path, false, why, sizeof why);
+    if (!strchr(session->address, '/'))
+        return session->tls ? COORD_OK : fail(COORD_ERR_ACCESS, "%s", why);
+    if (session->tls && !*tls_key(session->tls)->user) {
+        SSL_CTX_free(session->tls);
+        session->tls = NULL;
+    }
+    return COORD_OK;
+}
+
+static coord_status start(struct session *session, const struct session_config *config)
+{
     if (!(session->address = strdup(config->address)))
         return fail_memory();
-    if (config->key_file && !strchr(config->address, '/') &&
-        !(session->tls = tls_context(config->key_file, false, why, sizeof why)))
-        return fail(COORD_ERR_ACCESS, "%s", why);
+    coord_status status = config->key_file ? load_key(session, config->key_file) : COORD_OK;
+    if (status)
+        return status;
     if (new_wakeup(&session->wakeup) || new_wakeup(&session->caller_wakeup))
         return COORD_ERR_SYSTEM;
     errno = thread_start(&session->thread, run_thread, session);
@@ -407,6 +438,7 @@ static void session_free(struct session *session)
     descriptor_close(session->caller_wakeup);
     pthread_mutex_destroy(&session->lock);
     SSL_CTX_free(session->tls);
+    free(session->key_file);
     free(session->address);
     free(session);
 }

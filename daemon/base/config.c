@@ -2,6 +2,7 @@
 #include "daemon/base/config.h"
 
 #include "proto/base/address.h"
+#include "proto/base/key.h"
 #include "proto/base/text.h"
 #include "proto/limits.h"
 
@@ -70,14 +71,30 @@ static const char *parse_count(const char *value, void *field)
     return NULL;
 }
 
+static const char SEPARATORS[] = ", \t";
+
+static const char *parse_users(const char *value, void *field)
+{
+    char copy[PATH_MAX];
+    char *rest;
+    parse_text(value, copy);
+    for (char *user = strtok_r(copy, SEPARATORS, &rest); user; user = strtok_r(NULL, SEPARATORS, &rest)) {
+        if (user_name_fault(user))
+            return "must be users' names without quotes, such as alice, bob";
+        if (strlen(field) + strlen(user) + sizeof "  " > CONFIG_USERS_SIZE)
+            return "brings the list past the limit of 64 KiB; change the cluster's key instead";
+        text_append(field, CONFIG_USERS_SIZE, " %s ", user);
+    }
+    return NULL;
+}
+
 static const char *parse_networks(const char *value, void *field)
 {
-    static const char separators[] = ", \t";
     struct networks *networks = field;
     char copy[PATH_MAX];
     char *rest;
     parse_text(value, copy);
-    for (char *word = strtok_r(copy, separators, &rest); word; word = strtok_r(NULL, separators, &rest)) {
+    for (char *word = strtok_r(copy, SEPARATORS, &rest); word; word = strtok_r(NULL, SEPARATORS, &rest)) {
         struct in_addr address;
         uint64_t bits = 32;
         if (inet_pton(AF_INET, strsep(&word, "/"), &address) != 1 || (word && !text_to_number(word, 32, &bits)))
@@ -105,6 +122,10 @@ static const struct setting {
     {"state_dir", parse_path, FIELD(fixed.state_dir), "/var/lib/coordinatord"},
     {"key_file", parse_path, FIELD(fixed.key_file), NULL},
     {"trust_everyone_on_the_network", parse_switch, FIELD(fixed.trust_network), "no"},
+    {"local_users", parse_switch, FIELD(fixed.local_users), "no"},
+    {"previous_key_file", parse_path, FIELD(previous_key_file), NULL},
+    {"revoked_users", parse_users, FIELD(revoked_users), NULL},
+    {"http_shows_users_jobs", parse_switch, FIELD(http_shows_users_jobs), "no"},
     {"heartbeat_interval", parse_seconds, FIELD(heartbeat_ms), "1"},
     {"unresponsive_after", parse_seconds, FIELD(unresponsive_ms), NULL},
     {"dead_after", parse_seconds, FIELD(dead_ms), "30"},
@@ -183,7 +204,8 @@ static int take_setting(void *user, const char *section, const char *name, const
         const struct setting *setting = &SETTINGS[i];
         if (strcmp(name, setting->name) != 0)
             continue;
-        if (reading->set_at[i] && setting->parse != parse_networks)
+        bool is_list = setting->parse == parse_networks || setting->parse == parse_users;
+        if (reading->set_at[i] && !is_list)
             return complain(reading, "%s was already set on line %d", name, reading->set_at[i]);
         reading->set_at[i] = reading->line;
         const char *fault = setting->parse(value, (char *)reading->config + setting->offset);
@@ -232,7 +254,8 @@ bool config_keep_fixed(struct config *config, const struct config *running)
 {
     bool same = strcmp(config->fixed.state_dir, running->fixed.state_dir) == 0 &&
                 strcmp(config->fixed.key_file, running->fixed.key_file) == 0 &&
-                config->fixed.trust_network == running->fixed.trust_network;
+                config->fixed.trust_network == running->fixed.trust_network &&
+                config->fixed.local_users == running->fixed.local_users;
     for (int i = 0; i < LISTENERS; i++)
         same = same && strcmp(config->fixed.listen[i], running->fixed.listen[i]) == 0;
     config->fixed = running->fixed;
@@ -278,12 +301,12 @@ static const char *parse_socket_flag(const char *value, void *field)
     return snprintf(field, PATH_MAX, "./%s", value) < PATH_MAX ? NULL : "is too long";
 }
 
-/* Takes the key that systemd passes as a credential, if it does. */
-static void find_credential(char key_file[PATH_MAX])
+/* Takes a key that systemd passes as a credential, if it does. */
+static void find_credential(const char *name, char key_file[PATH_MAX])
 {
     const char *directory = getenv("CREDENTIALS_DIRECTORY");
     char path[PATH_MAX];
-    if (directory && snprintf(path, sizeof path, "%s/coordinatord.key", directory) < PATH_MAX && !access(path, F_OK))
+    if (directory && snprintf(path, sizeof path, "%s/%s", directory, name) < PATH_MAX && !access(path, F_OK))
         parse_text(path, key_file);
 }
 
@@ -291,8 +314,10 @@ bool config_load(struct config *config, const struct flags *flags, char *why, si
 {
     static const char *const names[LISTENERS] = {"listen", "vw-listen", "http-listen", "socket"};
     config_defaults(config);
-    if (!flags->ephemeral)
-        find_credential(config->fixed.key_file);
+    if (!flags->ephemeral) {
+        find_credential("coordinatord.key", config->fixed.key_file);
+        find_credential("coordinatord.previous.key", config->previous_key_file);
+    }
     if (flags->config) {
         FILE *file = fopen(flags->config, "re");
         if (!file) {

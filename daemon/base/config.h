@@ -16,7 +16,8 @@ enum listener_kind {
 };
 
 enum {
-    CONFIG_NETWORKS = 64 /* each is tried on every connection */
+    CONFIG_NETWORKS = 64,         /* each is tried on every connection */
+    CONFIG_USERS_SIZE = 64 << 10, /* thousands of names; past that it is time to change the cluster's key */
 };
 
 struct networks {
@@ -31,11 +32,14 @@ struct config {
         char listen[LISTENERS][PATH_MAX]; /* empty when off */
         char state_dir[PATH_MAX];
         char key_file[PATH_MAX];
-        bool trust_network;
+        bool trust_network, local_users;
     } fixed; /* until the next start */
     int64_t heartbeat_ms, unresponsive_ms, dead_ms, vw_join_ms;
     uint32_t max_open_jobs, max_ended_jobs;
     struct networks vw_allow;
+    char previous_key_file[PATH_MAX];
+    char revoked_users[CONFIG_USERS_SIZE]; /* each with a space before and after it */
+    bool http_shows_users_jobs;
 };
 
 /* What the command line said. Any pointer may be NULL. */

@@ -4,6 +4,7 @@
 #include "daemon/core/create.h"
 #include "daemon/core/drain.h"
 #include "daemon/core/job/facts.h"
+#include "daemon/core/job/owner.h"
 #include "daemon/core/join.h"
 #include "daemon/core/launch.h"
 #include "daemon/core/launcher.h"
@@ -19,6 +20,7 @@
 #include "proto/codes.h"
 #include "proto/frame.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <utlist.h>
@@ -28,6 +30,15 @@ enum {
     SWEEP_MS = 100
 };
 
+static void cancel_jobs_of_revoked_users(struct core *core)
+{
+    struct job *job;
+    DL_FOREACH (core->open, job)
+        if (user_is_revoked(core, job->record->owner))
+            job_note_fatal(job, cause_new(CODE_CANCELLED, -1, "job %" PRIu64 " was cancelled: user %s is revoked",
+                                          job->id, job->record->owner));
+}
+
 struct core *core_new(const struct core_settings *settings, const struct core_io *io, core_time now)
 {
     struct core *core = must(calloc(1, sizeof *core));
@@ -35,10 +46,12 @@ struct core *core_new(const struct core_settings *settings, const struct core_io
     core->io = *io;
     core->now = core->next_sweep = now;
     core->counters = must(frame_copy(&(Wire__StoredCounters)WIRE__STORED_COUNTERS__INIT));
-    if (jobs_load(core))
-        return core;
-    core_free(core);
-    return NULL;
+    if (!jobs_load(core)) {
+        core_free(core);
+        return NULL;
+    }
+    cancel_jobs_of_revoked_users(core);
+    return core;
 }
 
 static void client_free(struct core *core, struct core_client *client)
@@ -65,6 +78,10 @@ void core_free(struct core *core)
 void core_configure(struct core *core, const struct core_settings *settings)
 {
     core->settings = *settings;
+    struct core_client *client;
+    DL_FOREACH (core->clients, client)
+        client->is_revoked = user_is_revoked(core, client->caller.user);
+    cancel_jobs_of_revoked_users(core);
 }
 
 /* Time in which the daemon itself did not run is not held against those it could not hear. */
@@ -89,11 +106,16 @@ static void begin_event(struct core *core, core_time now)
     jobs_unload_ended(core);
 }
 
-struct core_client *core_connect(struct core *core, enum core_protocol protocol, core_sender *send, void *connection)
+struct core_client *core_connect(struct core *core, enum core_protocol protocol, const struct core_caller *caller,
+                                 core_sender *send, void *connection)
 {
     struct core_client *client = must(calloc(1, sizeof *client));
-    *client = (struct core_client){
-        .protocol = protocol, .send = send, .connection = connection, .greeted = protocol == CORE_VW};
+    *client = (struct core_client){.protocol = protocol,
+                                   .caller = *caller,
+                                   .is_revoked = user_is_revoked(core, caller->user),
+                                   .send = send,
+                                   .connection = connection,
+                                   .greeted = protocol == CORE_VW};
     DL_APPEND(core->clients, client);
     core->totals.clients++;
     return client;
@@ -133,6 +155,14 @@ static bool greet(struct core *core, struct core_client *client, const Wire__Req
     return client->greeted;
 }
 
+static void refuse_revoked(struct core_client *client)
+{
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = cause_new(CODE_ACCESS, -1, "user %s is revoked; ask the daemon's operator", client->caller.user);
+    client->send(client->connection, &reply);
+    frame_free(reply.error);
+}
+
 static void handle_input(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__InputRequest *ask = request->input;
@@ -153,13 +183,17 @@ static request_handler *const handlers[] = {
     [WIRE__REQUEST__BODY_VW_ID] = handle_vw_id,         [WIRE__REQUEST__BODY_SHARED] = handle_shared,
     [WIRE__REQUEST__BODY_DRAIN] = handle_drain,         [WIRE__REQUEST__BODY_MEMBERS] = handle_members,
     [WIRE__REQUEST__BODY_LAUNCH] = handle_launch,       [WIRE__REQUEST__BODY_FEED] = handle_feed,
-    [WIRE__REQUEST__BODY_VW_NODE] = handle_vw_node,
+    [WIRE__REQUEST__BODY_VW_NODE] = handle_vw_node,     [WIRE__REQUEST__BODY_DRAIN_JOB] = handle_drain_job,
 };
 
 bool core_request(struct core *core, struct core_client *client, const Wire__Request *request, core_time now)
 {
     begin_event(core, now);
     core->totals.requests++;
+    if (client->is_revoked) {
+        refuse_revoked(client);
+        return false;
+    }
     if (!client->greeted)
         return greet(core, client, request);
     if (client->seat)

@@ -19,7 +19,8 @@ void core_free(struct core *core);
 
 void core_configure(struct core *core, const struct core_settings *settings);
 
-struct core_client *core_connect(struct core *core, enum core_protocol protocol, core_sender *send, void *connection);
+struct core_client *core_connect(struct core *core, enum core_protocol protocol, const struct core_caller *caller,
+                                 core_sender *send, void *connection);
 
 /* False if the connection should be closed once its replies are out. A connection on which one request has returned
  * true has been greeted. */

@@ -55,12 +55,12 @@ static char *describe_predecessor(const struct job *older, char out[LIMIT_MESSAG
     return out;
 }
 
-struct job *job_create(struct core *core, struct core_client *client, const Wire__Request *request,
+struct job *job_create(struct core *core, struct core_client *client, const Wire__Request *request, const char *owner,
                        const Wire__JobSpec *spec, ProtobufCBinaryData token)
 {
     char text[LIMIT_MESSAGE];
     uint32_t code = check_spec(client->protocol, spec, text);
-    struct job *older = job_lookup(core, client->protocol, 0, spec->name);
+    struct job *older = job_named(core, client->protocol, owner, spec->name);
     if (!code && older && job_is_abandoned(older)) {
         job_note_fatal(
             older, cause_new(CODE_LOST, -1, "its workers went before it formed, and a different job took the name"));
@@ -86,6 +86,7 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
     record.size = spec->size;
     record.created_ms = core->now;
     record.token = token;
+    record.owner = (char *)owner;
     if (older && !job_is_open(older))
         record.predecessor = describe_predecessor(older, text);
     struct job *job = job_add(core, ++core->counters->last_job, must(frame_copy(&record)));
@@ -95,7 +96,8 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
     core->totals.jobs_created++;
     core_store(core, 0, RECORD_COUNTER, 0, core->counters);
     job_save(job);
-    core_log(core, LOG_INFO, job, -1, "created, for %u worker%s", spec->size, spec->size == 1 ? "" : "s");
+    core_log(core, LOG_INFO, job, -1, "created%s%s, for %u worker%s", *owner ? " by user " : "", owner, spec->size,
+             spec->size == 1 ? "" : "s");
     return job;
 }
 
@@ -105,7 +107,7 @@ static uint32_t next_vw_id(struct core *core)
     uint32_t id = core->counters->last_vw_id ? core->counters->last_vw_id + 1 : FIRST_VW_ID;
     for (char name[16]; id <= INT32_MAX; id++) {
         snprintf(name, sizeof name, "%u", id);
-        if (job_lookup(core, CORE_VW, 0, name))
+        if (job_named(core, CORE_VW, "", name))
             continue;
         core->counters->last_vw_id = id;
         core_store(core, 0, RECORD_COUNTER, 0, core->counters);

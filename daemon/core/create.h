@@ -6,7 +6,7 @@
 
 /* A job with a token was asked for outright; one without is made by the first worker that names it. If it cannot be
  * made, this refuses the request and returns NULL. */
-struct job *job_create(struct core *core, struct core_client *client, const Wire__Request *request,
+struct job *job_create(struct core *core, struct core_client *client, const Wire__Request *request, const char *owner,
                        const Wire__JobSpec *spec, ProtobufCBinaryData token);
 
 request_handler handle_vw_id;

@@ -4,6 +4,7 @@
 #include "daemon/core/job/policy.h"
 #include "daemon/core/job/retirement.h"
 #include "daemon/core/job/table.h"
+#include "daemon/core/load.h"
 #include "daemon/core/plan/input.h"
 #include "proto/codes.h"
 
@@ -30,7 +31,7 @@ void job_note_drains(struct job *job)
 {
     for (struct seat *seat = job->seats; seat; seat = seat->hh.next) {
         const char *host = seat->record->identity->host;
-        bool drained = host_is_drained(job->core, host);
+        bool drained = job_is_drained_from(job, host);
         if (drained == seat->host_is_drained)
             continue;
         seat->host_is_drained = drained;
@@ -41,23 +42,45 @@ void job_note_drains(struct job *job)
     }
 }
 
-static void add_host(Wire__StoredCounters *counters, const char *host)
-{
-    counters->drained_hosts =
-        must(reallocarray(counters->drained_hosts, counters->n_drained_hosts + 1, sizeof *counters->drained_hosts));
-    counters->drained_hosts[counters->n_drained_hosts++] = must(strdup(host));
-}
+/* The hosts that all jobs, or one, are drained from: fields of a stored record. */
+struct host_list {
+    char ***hosts;
+    size_t *count;
+    size_t limit;
+};
 
-static void remove_host(Wire__StoredCounters *counters, const char *host)
+enum drain_outcome {
+    DRAIN_REFUSED,
+    DRAIN_UNCHANGED,
+    DRAIN_CHANGED
+};
+
+static enum drain_outcome change_list(struct core_client *client, const Wire__Request *request,
+                                      const Wire__Drain *drain, struct host_list list)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < counters->n_drained_hosts; i++) {
-        if (strcmp(counters->drained_hosts[i], host) != 0)
-            counters->drained_hosts[kept++] = counters->drained_hosts[i];
-        else
-            free(counters->drained_hosts[i]);
+    if (!*drain->host || !is_printable_name(drain->host)) {
+        core_refuse(client, request, CODE_ARGUMENT, "a host's name must be 1 to %d bytes of printable text",
+                    LIMIT_HOST);
+        return DRAIN_REFUSED;
     }
-    counters->n_drained_hosts = kept;
+    size_t at = 0;
+    while (at < *list.count && strcmp((*list.hosts)[at], drain->host) != 0)
+        at++;
+    bool is_listed = at < *list.count;
+    if (is_listed != drain->undo)
+        return DRAIN_UNCHANGED;
+    if (drain->undo) {
+        free((*list.hosts)[at]);
+        --*list.count;
+        memmove(*list.hosts + at, *list.hosts + at + 1, (*list.count - at) * sizeof **list.hosts);
+    } else if (*list.count < list.limit) {
+        *list.hosts = must(reallocarray(*list.hosts, *list.count + 1, sizeof **list.hosts));
+        (*list.hosts)[(*list.count)++] = must(strdup(drain->host));
+    } else {
+        core_refuse(client, request, CODE_LIMIT, "the daemon is at its limit of %zu drained hosts", list.limit);
+        return DRAIN_REFUSED;
+    }
+    return DRAIN_CHANGED;
 }
 
 /* The strings are borrowed. */
@@ -80,16 +103,21 @@ static Wire__DrainedJob describe_job(const struct job *job, const char *host)
     return drained;
 }
 
-static void answer(struct core *core, struct core_client *client, const Wire__Request *request, bool was_drained)
+/* Lists the open jobs that have workers on the host: all of them, or `only`. */
+static void answer(struct core *core, struct core_client *client, const Wire__Request *request, const struct job *only,
+                   enum drain_outcome outcome)
 {
+    const Wire__Drain *drain = only ? request->drain_job : request->drain;
     Wire__DrainedJob *jobs = must(calloc(core->open_count + 1, sizeof *jobs));
     Wire__DrainReply body = WIRE__DRAIN_REPLY__INIT;
-    body.was_drained = was_drained;
+    body.was_drained = outcome == DRAIN_CHANGED ? drain->undo : !drain->undo;
     body.jobs = must(calloc(core->open_count + 1, sizeof *body.jobs));
     const struct job *job;
     DL_FOREACH (core->open, job) {
+        if (only && job != only)
+            continue;
         Wire__DrainedJob *drained = body.jobs[body.n_jobs] = &jobs[body.n_jobs];
-        *drained = describe_job(job, request->drain->host);
+        *drained = describe_job(job, drain->host);
         body.n_jobs += drained->workers > 0;
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -103,26 +131,40 @@ static void answer(struct core *core, struct core_client *client, const Wire__Re
 void handle_drain(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__Drain *drain = request->drain;
-    if (!*drain->host || !is_printable_name(drain->host)) {
-        core_refuse(client, request, CODE_ARGUMENT, "a host's name must be 1 to %d bytes of printable text",
-                    LIMIT_HOST);
+    if (!client->caller.is_admin) {
+        core_refuse(client, request, CODE_ACCESS,
+                    "only an administrator can drain a host of all jobs, and you are user %s; name a job of yours "
+                    "with --job",
+                    client->caller.user);
         return;
     }
-    bool was_drained = host_is_drained(core, drain->host);
-    if (!was_drained && !drain->undo && core->counters->n_drained_hosts >= LIMIT_DRAINED_HOSTS) {
-        core_refuse(client, request, CODE_LIMIT, "the daemon is at its limit of %d drained hosts", LIMIT_DRAINED_HOSTS);
-        return;
-    }
-    if (was_drained == drain->undo) {
-        if (drain->undo)
-            remove_host(core->counters, drain->host);
-        else
-            add_host(core->counters, drain->host);
+    struct host_list list = {&core->counters->drained_hosts, &core->counters->n_drained_hosts, LIMIT_DRAINED_HOSTS};
+    enum drain_outcome outcome = change_list(client, request, drain, list);
+    if (outcome == DRAIN_CHANGED) {
         core_store(core, 0, RECORD_COUNTER, 0, core->counters);
         core_log(core, LOG_NOTICE, NULL, -1, "host %s is %sdrained", drain->host, drain->undo ? "no longer " : "");
         struct job *job;
         DL_FOREACH (core->open, job)
             job_note_drains(job);
     }
-    answer(core, client, request, was_drained);
+    if (outcome != DRAIN_REFUSED)
+        answer(core, client, request, NULL, outcome);
+}
+
+void handle_drain_job(struct core *core, struct core_client *client, const Wire__Request *request)
+{
+    const Wire__Drain *drain = request->drain_job;
+    struct job *job = job_find_by_reference(core, client, request, drain->job);
+    if (!job)
+        return;
+    struct host_list list = {&job->record->drained_hosts, &job->record->n_drained_hosts, LIMIT_JOB_DRAINS};
+    enum drain_outcome outcome = job_is_open(job) ? change_list(client, request, drain, list) : DRAIN_UNCHANGED;
+    if (outcome == DRAIN_CHANGED) {
+        job_save(job);
+        core_log(core, LOG_NOTICE, job, -1, "it is %sdrained from host %s", drain->undo ? "no longer " : "",
+                 drain->host);
+        job_note_drains(job);
+    }
+    if (outcome != DRAIN_REFUSED)
+        answer(core, client, request, job, outcome);
 }

@@ -4,7 +4,7 @@
 
 #include "daemon/core/job/output.h"
 
-request_handler handle_drain;
+request_handler handle_drain, handle_drain_job;
 
 void seat_note_retire(struct seat *seat, bool asks);
 

@@ -4,6 +4,7 @@
 #include "daemon/core/drain.h"
 #include "daemon/core/job/admission.h"
 #include "daemon/core/job/facts.h"
+#include "daemon/core/job/owner.h"
 #include "daemon/core/job/part.h"
 #include "daemon/core/job/policy.h"
 #include "daemon/core/job/retirement.h"
@@ -73,12 +74,12 @@ static void forget_files(struct job *job)
     core_erase(job->core, job->id, RECORD_PLAN, CORE_ALL);
 }
 
-/* The open job of the name in `spec`, or else a new one of that spec. */
+/* The owner's open job of the name in `spec`, or else a new one of that spec. */
 static struct job *find_or_create(struct core *core, struct core_client *client, const Wire__Request *request,
-                                  Wire__JobSpec spec)
+                                  const char *owner, Wire__JobSpec spec)
 {
     const Wire__Join *join = request->join;
-    struct job *job = job_lookup(core, client->protocol, 0, spec.name);
+    struct job *job = job_named(core, client->protocol, owner, spec.name);
     if (job && job->changed && job->generation)
         job_settle(job); /* if it has just ended, its name is free */
     /* A retry inherits nothing from an attempt that was abandoned: neither its options nor its list of files. */
@@ -100,7 +101,7 @@ static struct job *find_or_create(struct core *core, struct core_client *client,
     else if (host_is_drained(core, join->identity->host))
         core_refuse(client, request, CODE_REFUSED, "host %s is drained", join->identity->host);
     else
-        return job_create(core, client, request, &spec, (ProtobufCBinaryData){0, NULL});
+        return job_create(core, client, request, owner, &spec, (ProtobufCBinaryData){0, NULL});
     return NULL;
 }
 
@@ -115,13 +116,13 @@ static struct job *job_after_restart(struct core *core, struct core_client *clie
     spec.name = name;
     if (request->join->size)
         spec.size = request->join->size;
-    return find_or_create(core, client, request, spec);
+    return find_or_create(core, client, request, first->record->owner, spec);
 }
 
 static struct job *job_by_name(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__Join *join = request->join;
-    const struct job *named = job_lookup(core, client->protocol, 0, join->job->name);
+    const struct job *named = job_named(core, client->protocol, client->caller.user, join->job->name);
     bool was_made_beforehand = named && named->record->token.len;
     if (was_made_beforehand && !join->spec && admission_is_restart(named, join))
         return job_after_restart(core, client, request, named);
@@ -130,7 +131,7 @@ static struct job *job_by_name(struct core *core, struct core_client *client, co
         spec = *join->spec;
     spec.name = join->job->name;
     spec.size = join->size;
-    return find_or_create(core, client, request, spec);
+    return find_or_create(core, client, request, client->caller.user, spec);
 }
 
 static struct job *job_by_id(struct core *core, struct core_client *client, const Wire__Request *request)
@@ -138,7 +139,9 @@ static struct job *job_by_id(struct core *core, struct core_client *client, cons
     const Wire__JobRef *reference = request->join->job;
     if (job_refuse_foreign(core, client, request, reference))
         return NULL;
-    struct job *job = job_lookup(core, client->protocol, reference->id, "");
+    struct job *job = job_with_id(core, reference->id);
+    if (job && refuse_if_not_owner(client, request, job))
+        return NULL;
     if (!job || job->record->protocol != client->protocol)
         core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 " to join", reference->id);
     else if (admission_is_restart(job, request->join))
@@ -178,7 +181,7 @@ static Wire__Cause *check_worker(const struct job *job, const struct seat *seat,
     if (seat || join->generation > 0)
         return cause_new(CODE_LOST, -1, "the job has gone on without this worker");
     char why[LIMIT_MESSAGE];
-    if (host_is_drained(job->core, join->identity->host))
+    if (job_is_drained_from(job, join->identity->host))
         return cause_new(CODE_REFUSED, -1, "host %s is drained", join->identity->host);
     if (join->spec && join->spec->input && !input_same_spec(job->spec->input, join->spec->input, why, sizeof why))
         return cause_new(CODE_REFUSED, -1, "%s", why);

@@ -183,14 +183,14 @@ static struct part *admit(struct core_client *client, const Wire__Request *reque
 static struct job *job_to_launch(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__Launch *launch = request->launch;
-    struct job *job = job_lookup(core, CORE_NATIVE, 0, launch->spec->name);
+    struct job *job = job_named(core, CORE_NATIVE, client->caller.user, launch->spec->name);
     if (job && job->parts)
         job_settle(job); /* if it has just ended, its name is free */
     if (job && job->parts && (job_is_open(job) || part_find(job, launch->part->token)))
         return job;
     if (job && job_is_open(job) && job->last_arrival) /* all its launchers have gone, so it is about to end */
         return job;
-    if ((job = job_create(core, client, request, launch->spec, launch->part->token)))
+    if ((job = job_create(core, client, request, client->caller.user, launch->spec, launch->part->token)))
         job_mark_launched(job);
     return job;
 }
@@ -198,7 +198,8 @@ static struct job *job_to_launch(struct core *core, struct core_client *client, 
 static void take_part(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__Part *offer = request->launch->part;
-    if (host_is_drained(core, offer->host)) {
+    const struct job *named = job_named(core, CORE_NATIVE, client->caller.user, request->launch->spec->name);
+    if (named && job_is_open(named) ? job_is_drained_from(named, offer->host) : host_is_drained(core, offer->host)) {
         core_refuse(client, request, CODE_REFUSED, "host %s is drained", offer->host);
         return;
     }

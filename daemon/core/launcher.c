@@ -3,6 +3,7 @@
 #include "daemon/core/create.h"
 #include "daemon/core/job/exits.h"
 #include "daemon/core/job/facts.h"
+#include "daemon/core/job/owner.h"
 #include "daemon/core/job/part.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
@@ -24,8 +25,10 @@ void handle_create(struct core *core, struct core_client *client, const Wire__Re
     }
     struct job *job;
     HASH_FIND(by_token, core->tokens, create->token.data, TOKEN_SIZE, job);
+    if (job && refuse_if_not_owner(client, request, job))
+        return;
     if (!job) {
-        if (!(job = job_create(core, client, request, create->spec, create->token)))
+        if (!(job = job_create(core, client, request, client->caller.user, create->spec, create->token)))
             return;
         if (create->launched)
             job_mark_launched(job);

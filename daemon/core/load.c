@@ -2,6 +2,7 @@
 
 #include "daemon/core/drain.h"
 #include "daemon/core/job/facts.h"
+#include "daemon/core/job/owner.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/plan/input.h"
@@ -184,7 +185,7 @@ bool job_refuse_foreign(struct core *core, struct core_client *client, const Wir
 {
     if (!reference->id || !reference->created_ms)
         return false;
-    const struct job *job = job_lookup(core, CORE_NATIVE, reference->id, "");
+    const struct job *job = job_with_id(core, reference->id);
     if (job ? job->record->created_ms == reference->created_ms : reference->id <= core->counters->last_job)
         return false;
     client->foreign_job = reference->id;
@@ -192,28 +193,62 @@ bool job_refuse_foreign(struct core *core, struct core_client *client, const Wir
     return true;
 }
 
-struct job *job_find(struct core *core, struct core_client *client, const Wire__Request *request, uint64_t id,
-                     const char *name)
+static void refuse_unknown_name(struct core *core, struct core_client *client, const Wire__Request *request,
+                                const char *name)
+{
+    const struct job *others = NULL;
+    for (const struct job *job = core->jobs; *name && job; job = job->hh.next)
+        if (job->record->protocol == CORE_NATIVE && !strcmp(job->spec->name, name) &&
+            strcmp(job->record->owner, client->caller.user) != 0)
+            others = job;
+    if (others)
+        core_refuse(client, request, CODE_NO_JOB,
+                    "there is no job named \"%s\" among yours; job %" PRIu64 " of %s%s has that name", name, others->id,
+                    *others->record->owner ? "user " : "the cluster's administrators", others->record->owner);
+    else
+        core_refuse(client, request, CODE_NO_JOB, "there is no job named \"%.200s\"", name);
+}
+
+static struct job *find(struct core *core, struct core_client *client, const Wire__Request *request, uint64_t id,
+                        const char *name)
 {
     if (id && id == client->foreign_job) {
         refuse_foreign(client, request);
         return NULL;
     }
-    struct job *job = job_lookup(core, CORE_NATIVE, id, name);
+    struct job *job = id ? job_with_id(core, id) : job_named(core, CORE_NATIVE, client->caller.user, name);
     if (!job && id)
         core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 "%s", id,
                     id <= core->counters->last_job ? " any more" : "");
     else if (!job)
-        core_refuse(client, request, CODE_NO_JOB, "there is no job named \"%.200s\"", name);
-    if (!job || job->loaded)
+        refuse_unknown_name(core, client, request, name);
+    return job;
+}
+
+static struct job *with_details(struct core_client *client, const Wire__Request *request, struct job *job)
+{
+    if (job->loaded)
         return job;
     if (!load_details(job)) {
         core_refuse(client, request, CODE_DAEMON, "the daemon's stored records of job %" PRIu64 " are damaged",
                     job->id);
         return NULL;
     }
-    LL_PREPEND2(core->loaded, job, next_loaded);
+    LL_PREPEND2(job->core->loaded, job, next_loaded);
     return job;
+}
+
+struct job *job_find(struct core *core, struct core_client *client, const Wire__Request *request, uint64_t id,
+                     const char *name)
+{
+    struct job *job = find(core, client, request, id, name);
+    return !job || refuse_if_not_owner(client, request, job) ? NULL : with_details(client, request, job);
+}
+
+const struct job *job_find_for_status(struct core *core, struct core_client *client, const Wire__Request *request)
+{
+    struct job *job = find(core, client, request, request->status->id, request->status->name);
+    return job && may_see_job(client, job) ? with_details(client, request, job) : job;
 }
 
 struct job *job_find_by_reference(struct core *core, struct core_client *client, const Wire__Request *request,

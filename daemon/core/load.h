@@ -16,11 +16,15 @@ void jobs_unload_ended(struct core *core);
 void jobs_forget_oldest(struct core *core);
 
 /* The job with its seats and input in memory, valid until the next event; an ended job's are loaded on demand. If there
- * is none these refuse the request and return NULL. The second accepts a NULL reference. */
+ * is none, or the client may not use it, these refuse the request and return NULL. The second accepts a NULL reference.
+ */
 struct job *job_find(struct core *core, struct core_client *client, const Wire__Request *request, uint64_t id,
                      const char *name);
 struct job *job_find_by_reference(struct core *core, struct core_client *client, const Wire__Request *request,
                                   const Wire__JobRef *reference);
+
+/* Also finds a job of which the client may see only the outline; that one need not be in memory. */
+const struct job *job_find_for_status(struct core *core, struct core_client *client, const Wire__Request *request);
 
 /* Whether a reference with an id means a job of a state that was lost. If so it refuses the request, and job_find
  * refuses that id on this connection from then on. */

@@ -1,6 +1,7 @@
 #include "daemon/core/status.h"
 
 #include "daemon/core/core.h"
+#include "daemon/core/job/owner.h"
 #include "daemon/core/job/retirement.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/seating.h"
@@ -71,11 +72,37 @@ Wire__JobStatus *job_summarise(const struct job *job)
 {
     Wire__JobStatus *status = job_is_open(job) ? summarise_open(job) : must(frame_copy(job->record->summary));
     set_text(&status->state, job_state_name(job));
+    set_text(&status->owner, job->record->owner);
     status->ended = !job_is_open(job);
     status->ended_ms = job->record->ended_ms;
     if (status->ended && job->record->cause)
         status->cause = must(frame_copy(job->record->cause));
     return status;
+}
+
+/* Lists the fields that others may see, so that a new one is private unless it is added here. */
+static Wire__JobStatus *summarise_for(const struct core_client *client, const struct job *job)
+{
+    Wire__JobStatus *whole = job_summarise(job);
+    if (may_see_job(client, job))
+        return whole;
+    Wire__JobStatus outline = WIRE__JOB_STATUS__INIT;
+    outline.outline = true;
+    outline.id = whole->id;
+    outline.name = whole->name;
+    outline.owner = whole->owner;
+    outline.state = whole->state;
+    outline.ended = whole->ended;
+    outline.protocol = whole->protocol;
+    outline.size = whole->size;
+    outline.joined = whole->joined;
+    outline.created_ms = whole->created_ms;
+    outline.ended_ms = whole->ended_ms;
+    outline.on_failure = whole->on_failure;
+    outline.generation = whole->generation;
+    Wire__JobStatus *copy = must(frame_copy(&outline));
+    frame_free(whole);
+    return copy;
 }
 
 static bool is_present(const struct seat *seat)
@@ -187,6 +214,15 @@ static void add_generations(const struct job *job, Wire__JobStatus *status)
         status_note_departures(job, status->generations[count - 1]);
 }
 
+static void add_drained_hosts(const struct job *job, Wire__JobStatus *status)
+{
+    size_t count = job->record->n_drained_hosts;
+    status->drained_hosts = must(calloc(count + 1, sizeof *status->drained_hosts));
+    for (; status->n_drained_hosts < count; status->n_drained_hosts++)
+        status->drained_hosts[status->n_drained_hosts] =
+            must(strdup(job->record->drained_hosts[status->n_drained_hosts]));
+}
+
 void handle_status(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__StatusRequest *asked = request->status;
@@ -194,22 +230,26 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
     Wire__Status status = WIRE__STATUS__INIT;
     status.daemon = (Wire__DaemonStatus *)core->settings.daemon;
     status.jobs = jobs;
+    status.user = client->caller.user;
     status.drained_hosts = core->counters->drained_hosts;
     status.n_drained_hosts = core->counters->n_drained_hosts;
     if (asked->id || *asked->name) {
-        const struct job *job = job_find(core, client, request, asked->id, asked->name);
+        const struct job *job = job_find_for_status(core, client, request);
         if (!job)
             return;
-        jobs[status.n_jobs++] = job_summarise(job);
-        status.next_page = add_workers(core, job, asked->page, jobs[0]);
-        if (!asked->page)
+        jobs[status.n_jobs++] = summarise_for(client, job);
+        if (!jobs[0]->outline)
+            status.next_page = add_workers(core, job, asked->page, jobs[0]);
+        if (!jobs[0]->outline && !asked->page) {
             add_generations(job, jobs[0]);
+            add_drained_hosts(job, jobs[0]);
+        }
     } else {
         for (const struct job *job = core->jobs; job && !status.next_page; job = job->hh.next) {
             if (status.n_jobs == PAGE_JOBS)
                 status.next_page = job->id;
             else if (job->id >= asked->page)
-                jobs[status.n_jobs++] = job_summarise(job);
+                jobs[status.n_jobs++] = summarise_for(client, job);
         }
     }
     Wire__Reply reply = WIRE__REPLY__INIT;

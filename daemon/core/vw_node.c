@@ -1,5 +1,6 @@
 #include "daemon/core/vw_node.h"
 
+#include "daemon/core/job/owner.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
 #include "proto/codes.h"
@@ -22,7 +23,7 @@ static void note_work(struct core *core, const Wire__VwNode *node)
 {
     char name[sizeof "18446744073709551615"];
     snprintf(name, sizeof name, "%" PRIu64, node->unique_id);
-    struct job *rendezvous = job_lookup(core, CORE_VW, 0, name);
+    struct job *rendezvous = job_named(core, CORE_VW, "", name);
     if (!rendezvous || rendezvous->phase != JOB_FORMING || node->node >= rendezvous->size)
         return;
     if (!rendezvous->worked_at)
@@ -33,7 +34,9 @@ static void note_work(struct core *core, const Wire__VwNode *node)
 void handle_vw_node(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__VwNode *node = request->vw_node;
-    const struct job *job = node->job ? job_lookup(core, CORE_NATIVE, node->job, "") : NULL;
+    const struct job *job = job_with_id(core, node->job);
+    if (job && refuse_if_not_owner(client, request, job))
+        return;
     if (job && (job->phase == JOB_FAILED || job->phase == JOB_CANCELLED)) {
         const Wire__Cause *cause = job->record->cause;
         core_refuse(client, request, CODE_CANCELLED, "%s", cause ? cause->message : job_state_name(job));

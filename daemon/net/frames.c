@@ -1,6 +1,7 @@
 /* A frame is checked in stages (access, length, syntax), and the core sees only those that pass them all. */
 #include "daemon/net/frames.h"
 
+#include "daemon/net/access.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
@@ -8,7 +9,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 struct framed_conn {
     struct conn conn;
@@ -43,36 +43,6 @@ static bool refuse(struct conn *conn, enum code code, const char *message)
     return false;
 }
 
-/* The socket's mode says the same, but we cannot always set it on a socket that systemd made. */
-static bool is_in_our_group(int fd)
-{
-    struct ucred peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}))
-        return false;
-    if (peer.uid == 0 || peer.uid == geteuid() || peer.gid == getegid())
-        return true;
-    static gid_t groups[NGROUPS_MAX];
-    socklen_t size = sizeof groups;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &size))
-        return false;
-    for (size_t i = 0; i < size / sizeof *groups; i++)
-        if (groups[i] == getegid())
-            return true;
-    return false;
-}
-
-/* Why a stranger whose first bytes are `header` may not come in; NULL if it may. */
-static const char *access_fault(const struct conn *conn, const uint8_t header[FRAME_HEADER])
-{
-    if (!conn->net->tls)
-        return header[0] == SSL3_RT_HANDSHAKE && header[1] == SSL3_VERSION_MAJOR
-                   ? "the client has a key but the daemon has none; set key_file there, or unset COORD_KEY_FILE"
-                   : NULL;
-    if (conn->peer.storage.ss_family == AF_UNIX)
-        return is_in_our_group(conn->fd) ? NULL : "the daemon has a key, so its socket is open only to its own group";
-    return conn->ssl ? NULL : "the daemon requires the cluster's key; set COORD_KEY_FILE to a copy of its key file";
-}
-
 static ssize_t take_bytes(void *buffer, void *to, size_t size)
 {
     return evbuffer_remove(buffer, to, size);
@@ -98,9 +68,10 @@ static bool step(struct conn *conn)
         uint8_t header[FRAME_HEADER];
         if (evbuffer_copyout(conn->in, header, sizeof header) < FRAME_HEADER)
             return false;
-        const char *fault = access_fault(conn, header);
-        if (fault)
-            return refuse(conn, CODE_ACCESS, fault);
+        const char *why;
+        enum code refusal = access_check(conn, header, &why);
+        if (refusal)
+            return refuse(conn, refusal, why);
     }
     void *request;
     size_t limit = conn->greeted ? LIMIT_FRAME : LIMIT_GREETING;

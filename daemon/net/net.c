@@ -4,6 +4,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/system.h"
+#include "proto/base/tls.h"
 #include "proto/limits.h"
 
 #include <errno.h>
@@ -97,7 +98,7 @@ void conn_request(struct conn *conn, const Wire__Request *request)
 {
     struct net *net = conn->net;
     if (!conn->client)
-        conn->client = core_connect(net->core, conn->protocol->kind, conn->protocol->reply, conn);
+        conn->client = core_connect(net->core, conn->protocol->kind, &conn->caller, conn->protocol->reply, conn);
     if (!core_request(net->core, conn->client, request, daemon_now())) {
         conn_finish(conn);
     } else if (!conn->greeted) {
@@ -121,18 +122,23 @@ static ssize_t tls_result(struct conn *conn, int result)
     return -1;
 }
 
+/* A client does not say which of the two cluster's keys its own stems from, so its first bytes are tried. */
+static bool start_tls(struct conn *conn, const uint8_t *first_bytes, size_t count)
+{
+    const struct net *net = conn->net;
+    bool has_previous_key = net->previous_tls && tls_would_refuse(net->tls, first_bytes, count);
+    conn->ssl = tls_accept(has_previous_key ? net->previous_tls : net->tls, conn->caller.user);
+    return conn->ssl && SSL_set_fd(conn->ssl, conn->fd);
+}
+
 static ssize_t receive(struct conn *conn, uint8_t *bytes)
 {
-    if (!conn->started && conn->protocol->keyed && conn->net->tls && conn->peer.storage.ss_family != AF_UNIX) {
-        ssize_t count = recv(conn->fd, bytes, 1, MSG_PEEK);
+    if (!conn->started && conn->protocol->keyed && conn->net->tls) {
+        ssize_t count = recv(conn->fd, bytes, LIMIT_GREETING, MSG_PEEK);
         if (count <= 0)
             return count;
-        if (bytes[0] == SSL3_RT_HANDSHAKE) {
-            conn->ssl = SSL_new(conn->net->tls);
-            if (!conn->ssl || !SSL_set_fd(conn->ssl, conn->fd))
-                return 0;
-            SSL_set_accept_state(conn->ssl);
-        }
+        if (bytes[0] == SSL3_RT_HANDSHAKE && !start_tls(conn, bytes, (size_t)count))
+            return 0;
     }
     conn->started = true;
     return conn->ssl ? tls_result(conn, SSL_read(conn->ssl, bytes, READ_SIZE)) : recv(conn->fd, bytes, READ_SIZE, 0);

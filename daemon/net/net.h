@@ -35,6 +35,7 @@ struct net {
     const struct config *config;
     struct core *core;                    /* NULL only while there are no connections */
     SSL_CTX *tls;                         /* NULL without a key */
+    SSL_CTX *previous_tls;                /* NULL unless the key is being changed */
     struct conn *strangers, *greeted;     /* each oldest first */
     struct conn *due;                     /* those that net_flush must look at */
     struct port_exchange *port_exchanges; /* Vowpal Wabbit's */
@@ -50,6 +51,7 @@ struct conn {
     int fd;
     struct address peer;
     SSL *ssl;
+    struct core_caller caller; /* set before its first request */
     struct evbuffer *in;
     bool greeted;  /* the core has accepted a request */
     bool expected; /* set by the protocol while the peer owes it a message */

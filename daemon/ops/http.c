@@ -99,7 +99,8 @@ static void serve_status(struct exchange *exchange)
     request.hello = &hello;
 
     struct core *core = exchange->net->core;
-    struct core_client *client = core_connect(core, CORE_NATIVE, take_status, exchange);
+    struct core_caller anyone = {.is_admin = exchange->net->config->http_shows_users_jobs};
+    struct core_client *client = core_connect(core, CORE_NATIVE, &anyone, take_status, exchange);
     core_request(core, client, &request, daemon_now());
     request.body_case = WIRE__REQUEST__BODY_STATUS;
     request.status = &status;

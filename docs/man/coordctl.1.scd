@@ -19,7 +19,7 @@ coordctl - start, show and end the jobs of a coordinatord
 	default is _/run/coordinatord/coordinatord.sock_.
 
 *COORD_KEY_FILE*
-	The cluster's key.
+	Your key, or the cluster's.
 
 *COORD_JOB*
 	The job, for commands that need one and are given none.

@@ -4,6 +4,7 @@
 
 enum {
     LIMIT_NAME = 128,
+    LIMIT_USER = 64,
     LIMIT_HOST = 255, /* the longest DNS name */
 };
 

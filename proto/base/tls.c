@@ -1,24 +1,14 @@
-/* A key file holds 32 random bytes as 64 hexadecimal digits. They are the external pre-shared key of TLS 1.3, under the
- * identity "coordinatord", so `openssl s_client -psk KEY -psk_identity coordinatord` can connect too. */
+/* The identity of the cluster's key is "coordinatord", and that of a user's "coordinatord:NAME". So
+ * `openssl s_client -psk KEY -psk_identity coordinatord` can connect too. */
 #include "proto/base/tls.h"
 
-#include "proto/base/text.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <openssl/rand.h>
+#include <openssl/err.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-enum {
-    KEY_SIZE = 32,
-    KEY_DIGITS = 2 * KEY_SIZE,
-    PATH_SHOWN = 512, /* leaves room for the cause in a message */
-};
-
-static const char IDENTITY[] = "coordinatord";
+#define CLUSTER_IDENTITY "coordinatord"
+#define USER_IDENTITY CLUSTER_IDENTITY ":"
 
 /* Where a context keeps its key. OpenSSL hands these slots out once for a process. */
 static int key_slot = -1;
@@ -27,7 +17,7 @@ static pthread_once_t key_slot_once = PTHREAD_ONCE_INIT;
 static void free_key(void *parent, void *key, CRYPTO_EX_DATA *data, int slot, long number, void *argument)
 {
     (void)parent, (void)data, (void)slot, (void)number, (void)argument;
-    OPENSSL_clear_free(key, KEY_SIZE);
+    OPENSSL_clear_free(key, sizeof(struct key));
 }
 
 static void claim_key_slot(void)
@@ -35,75 +25,45 @@ static void claim_key_slot(void)
     key_slot = SSL_CTX_get_ex_new_index(0, NULL, NULL, NULL, free_key);
 }
 
-static bool fail(const char *verb, const char *path, const char *cause, char *why, size_t why_size)
+const struct key *tls_key(const SSL_CTX *context)
 {
-    char shown[PATH_SHOWN];
-    snprintf(why, why_size, "cannot %s the key file %s: %s", verb,
-             text_printable(shown, sizeof shown, path, strlen(path)), cause);
-    return false;
+    return SSL_CTX_get_ex_data(context, key_slot);
 }
 
-bool tls_key_create(const char *path, char *why, size_t why_size)
+/* A client may name several identities. OpenSSL stops at the first for which this gives a key, and the handshake fails
+ * unless the client has that key. So the name that is noted last is the one that was proved. */
+static unsigned find_key(SSL *ssl, const char *identity, unsigned char *bytes, unsigned room)
 {
-    unsigned char key[KEY_SIZE];
-    char digits[KEY_DIGITS + 1];
-    if (RAND_priv_bytes(key, sizeof key) != 1)
-        return fail("create", path, "the system gave no random bytes", why, why_size);
-    OPENSSL_buf2hexstr_ex(digits, sizeof digits, NULL, key, sizeof key, '\0');
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    bool written = fd >= 0 && dprintf(fd, "%s\n", digits) == KEY_DIGITS + 1 && fsync(fd) == 0;
-    if (!written)
-        fail("create", path, strerror(errno), why, why_size);
-    if (fd >= 0)
-        close(fd);
-    if (fd >= 0 && !written)
-        unlink(path);
-    OPENSSL_cleanse(key, sizeof key);
-    OPENSSL_cleanse(digits, sizeof digits);
-    return written;
+    const struct key *cluster = tls_key(SSL_get_SSL_CTX(ssl));
+    struct key key = *cluster;
+    bool is_known = strncmp(identity, USER_IDENTITY, strlen(USER_IDENTITY)) == 0
+                        ? key_derive(cluster, identity + strlen(USER_IDENTITY), &key)
+                        : strcmp(identity, CLUSTER_IDENTITY) == 0;
+    unsigned size = is_known && room >= KEY_SIZE ? KEY_SIZE : 0;
+    if (size) {
+        memcpy(bytes, key.bytes, KEY_SIZE);
+        memcpy(SSL_get_app_data(ssl), key.user, sizeof key.user);
+    }
+    OPENSSL_cleanse(&key, sizeof key);
+    return size;
 }
 
-static bool read_key(const char *path, unsigned char key[KEY_SIZE], char *why, size_t why_size)
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return fail("read", path, strerror(errno), why, why_size);
-    char digits[KEY_DIGITS + 1] = "";
-    char more;
-    size_t size = 0;
-    /* Some editors start a file with a byte order mark. */
-    bool valid = fscanf(file, "\xef\xbb\xbf") == 0 && fscanf(file, " %64[0-9a-fA-F] %c", digits, &more) == 1 &&
-                 OPENSSL_hexstr2buf_ex(key, KEY_SIZE, &size, digits, '\0') && size == KEY_SIZE;
-    if (ferror(file))
-        valid = fail("read", path, strerror(errno), why, why_size);
-    else if (!valid)
-        fail("use", path, "it must hold 64 hexadecimal digits and nothing else, as 'coordctl keygen' writes them", why,
-             why_size);
-    fclose(file);
-    OPENSSL_cleanse(digits, sizeof digits);
-    return valid;
-}
-
-static unsigned copy_key(SSL *ssl, const char *identity, unsigned char *key, unsigned room)
-{
-    if (room < KEY_SIZE || strcmp(identity, IDENTITY) != 0)
-        return 0;
-    memcpy(key, SSL_CTX_get_ex_data(SSL_get_SSL_CTX(ssl), key_slot), KEY_SIZE);
-    return KEY_SIZE;
-}
-
-static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_room, unsigned char *key,
+static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_room, unsigned char *bytes,
                           unsigned room)
 {
     (void)hint;
-    snprintf(identity, identity_room, "%s", IDENTITY);
-    return copy_key(ssl, IDENTITY, key, room);
+    const struct key *key = tls_key(SSL_get_SSL_CTX(ssl));
+    if (room < KEY_SIZE)
+        return 0;
+    snprintf(identity, identity_room, "%s%s", *key->user ? USER_IDENTITY : CLUSTER_IDENTITY, key->user);
+    memcpy(bytes, key->bytes, KEY_SIZE);
+    return KEY_SIZE;
 }
 
 static bool configure(SSL_CTX *context, bool server)
 {
     if (server) {
-        SSL_CTX_set_psk_server_callback(context, copy_key);
+        SSL_CTX_set_psk_server_callback(context, find_key);
     } else {
         SSL_CTX_set_psk_client_callback(context, offer_key);
         /* With no trusted authority, a server that answers with a certificate is refused. */
@@ -125,14 +85,39 @@ static bool configure(SSL_CTX *context, bool server)
 SSL_CTX *tls_context(const char *path, bool server, char *why, size_t why_size)
 {
     pthread_once(&key_slot_once, claim_key_slot);
-    unsigned char *key = OPENSSL_malloc(KEY_SIZE);
+    struct key *key = OPENSSL_zalloc(sizeof *key);
     SSL_CTX *context = SSL_CTX_new(server ? TLS_server_method() : TLS_client_method());
     if (!key || !context || !configure(context, server) || !SSL_CTX_set_ex_data(context, key_slot, key)) {
         OPENSSL_free(key);
-        fail("use", path, "OpenSSL cannot set up TLS 1.3", why, why_size);
-    } else if (read_key(path, key, why, why_size)) {
+        snprintf(why, why_size, "cannot use the key: OpenSSL cannot set up TLS 1.3");
+    } else if (server ? key_read_clusters(path, key, why, why_size) : key_read(path, key, why, why_size)) {
         return context;
     }
     SSL_CTX_free(context);
     return NULL;
+}
+
+SSL *tls_accept(SSL_CTX *context, char user[LIMIT_USER + 1])
+{
+    SSL *ssl = SSL_new(context);
+    if (!ssl || !SSL_set_app_data(ssl, user)) {
+        SSL_free(ssl);
+        return NULL;
+    }
+    SSL_set_accept_state(ssl);
+    return ssl;
+}
+
+bool tls_would_refuse(SSL_CTX *context, const void *bytes, size_t size)
+{
+    char user[LIMIT_USER + 1];
+    SSL *ssl = tls_accept(context, user);
+    if (!ssl)
+        return false;
+    BIO *in = BIO_new(BIO_s_mem());
+    SSL_set_bio(ssl, in, BIO_new(BIO_s_null()));
+    bool refuses = BIO_write(in, bytes, (int)size) > 0 && SSL_get_error(ssl, SSL_do_handshake(ssl)) == SSL_ERROR_SSL;
+    ERR_clear_error();
+    SSL_free(ssl);
+    return refuses;
 }

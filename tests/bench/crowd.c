@@ -359,7 +359,7 @@ int main(void)
     printf("| %d workers form a job | %.3f s (%.1f times as long) |\n", WORKERS, median(large), median(ratio));
     measure_running_job();
     char why[LIMIT_MESSAGE];
-    require(tls_key_create("key", why, sizeof why) && (served.key = tls_context("key", false, why, sizeof why)), why);
+    require(key_create("key", why, sizeof why) && (served.key = tls_context("key", false, why, sizeof why)), why);
     measure_running_job();
     return EXIT_SUCCESS;
 }

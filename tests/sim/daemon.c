@@ -29,7 +29,15 @@ static void fill_random(void *context, void *bytes, size_t size)
 void daemon_start(void)
 {
     static const Wire__DaemonStatus status = WIRE__DAEMON_STATUS__INIT;
-    struct core_settings settings = {HEARTBEAT_MS, DEAD_MS / 2, DEAD_MS, MOST_JOBS, MOST_JOBS, "network", &status};
+    struct core_settings settings = {
+        .heartbeat_ms = HEARTBEAT_MS,
+        .unresponsive_ms = DEAD_MS / 2,
+        .dead_ms = DEAD_MS,
+        .max_open_jobs = MOST_JOBS,
+        .max_ended_jobs = MOST_JOBS,
+        .network = "network",
+        .daemon = &status,
+    };
     struct core_io io = disk_io(world.disk);
     io.log = write_log;
     io.random = fill_random;
@@ -65,7 +73,8 @@ struct connection *daemon_accept(int host, struct sim_worker *worker)
     struct connection *connection = calloc(1, sizeof *connection);
     connection->host = host;
     connection->worker = worker;
-    connection->client = core_connect(world.core, CORE_NATIVE, hold_reply, connection);
+    connection->client =
+        core_connect(world.core, CORE_NATIVE, &(struct core_caller){.is_admin = true}, hold_reply, connection);
     DL_APPEND(world.connections, connection);
     return connection;
 }
@@ -80,7 +89,8 @@ static void keep_reply(void *context, const Wire__Reply *reply)
 Wire__Reply *daemon_ask(const Wire__Request *request)
 {
     Wire__Reply *reply = NULL;
-    struct core_client *client = core_connect(world.core, CORE_NATIVE, keep_reply, &reply);
+    struct core_client *client =
+        core_connect(world.core, CORE_NATIVE, &(struct core_caller){.is_admin = true}, keep_reply, &reply);
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = 1;
     Wire__Request numbered = *request;

@@ -91,7 +91,7 @@ static coord_status call_core(void *context, const Wire__Request *request, Wire_
 static void connect_core(struct world *world)
 {
     world->core = core_new(&(struct core_settings){.network = ""}, &(struct core_io){.load = load_nothing}, 0);
-    world->client = core_connect(world->core, CORE_NATIVE, keep_reply, world);
+    world->client = core_connect(world->core, CORE_NATIVE, &(struct core_caller){.is_admin = true}, keep_reply, world);
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
     Wire__Request request = WIRE__REQUEST__INIT;

@@ -108,6 +108,8 @@ struct part {
 
 struct core_client {
     enum core_protocol protocol;
+    struct core_caller caller;
+    bool is_revoked;
     core_sender *send;
     void *connection;
     bool greeted;
@@ -164,6 +166,7 @@ struct job {
     enum job_phase phase;
     uint32_t generation; /* 0 until it has formed */
     uint32_t size;       /* of the present generation */
+    char *full_name;     /* its key among the names: its owner's and its own */
 
     /* An ended job has these only while `loaded`. */
     bool loaded;
@@ -220,7 +223,7 @@ struct core {
     struct core_totals totals;
     struct core_client *clients;
     struct job *jobs;     /* by id, and in order of id */
-    struct job *names[2]; /* for each protocol, the newest job of each name */
+    struct job *names[2]; /* for each protocol, the newest job of each owner and name */
     struct job *tokens;
     struct job *open, *ended; /* oldest first */
     size_t open_count, ended_count;

@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_JOB_SHELL_H
 #define DAEMON_CORE_JOB_SHELL_H
 
+#include "proto/base/lengths.h"
 #include "proto/coord.pb-c.h"
 
 #include <stdbool.h>
@@ -13,8 +14,9 @@ typedef int64_t core_time;
 struct core_settings {
     int64_t heartbeat_ms, unresponsive_ms, dead_ms;
     uint32_t max_open_jobs, max_ended_jobs;
+    const char *revoked_users;        /* each with a space before and after it; may be NULL */
     const char *network;              /* for Welcome */
-    const Wire__DaemonStatus *daemon; /* for Status. Both are borrowed for the core's life */
+    const Wire__DaemonStatus *daemon; /* for Status. All three are borrowed for the core's life */
 };
 
 /* The store holds opaque records, each under a job, a kind and a key. */
@@ -51,6 +53,12 @@ typedef void core_sender(void *connection, const Wire__Reply *reply);
 enum core_protocol {
     CORE_NATIVE,
     CORE_VW
+};
+
+/* Who a client is. It owns the jobs that it creates, and names mean its own jobs. */
+struct core_caller {
+    char user[LIMIT_USER + 1]; /* empty for the cluster itself: administrators, HTTP and Vowpal Wabbit */
+    bool is_admin;             /* it may use every job, and drain hosts */
 };
 
 /* Totals for monitoring. The counters start from 0 with each core. */

@@ -1,8 +1,10 @@
 #include "daemon/core/job/table.h"
 
 #include "daemon/core/job/output.h"
+#include "proto/base/key.h"
 #include "proto/frame.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -58,6 +60,8 @@ bool job_record_is_sound(const Wire__StoredJob *record)
     const Wire__JobSpec *spec = record->spec;
     if (!spec || record->state >= sizeof stored_states / sizeof *stored_states || record->protocol > CORE_VW)
         return false;
+    if (*record->owner && user_name_fault(record->owner))
+        return false;
     if (!record->size || record->size > LIMIT_WORKERS || spec->size > LIMIT_WORKERS)
         return false;
     if ((unsigned)spec->on_failure > WIRE__POLICY__POLICY_SHRINK ||
@@ -75,20 +79,33 @@ bool job_record_is_sound(const Wire__StoredJob *record)
     }
 }
 
-struct job *job_lookup(struct core *core, enum core_protocol protocol, uint64_t id, const char *name)
+struct job *job_with_id(struct core *core, uint64_t id)
 {
-    struct job *job = NULL;
-    if (id)
-        HASH_FIND(hh, core->jobs, &id, sizeof id, job);
-    else
-        HASH_FIND(by_name, core->names[protocol], name, strlen(name), job);
+    struct job *job;
+    HASH_FIND(hh, core->jobs, &id, sizeof id, job);
+    return job;
+}
+
+/* The caller frees it. No user's name has a slash. */
+static char *join_names(const char *owner, const char *name)
+{
+    char *full_name;
+    return must(asprintf(&full_name, "%s/%s", owner, name) < 0 ? NULL : full_name);
+}
+
+struct job *job_named(struct core *core, enum core_protocol protocol, const char *owner, const char *name)
+{
+    struct job *job;
+    char *full_name = join_names(owner, name);
+    HASH_FIND(by_name, core->names[protocol], full_name, strlen(full_name), job);
+    free(full_name);
     return job;
 }
 
 static void forget_name(struct job *job)
 {
     enum core_protocol protocol = job->record->protocol;
-    if (job_lookup(job->core, protocol, 0, job->spec->name) == job)
+    if (job_named(job->core, protocol, job->record->owner, job->spec->name) == job)
         HASH_DELETE(by_name, job->core->names[protocol], job);
 }
 
@@ -128,10 +145,11 @@ struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record)
         HASH_ADD_KEYPTR(by_token, core->tokens, record->token.data, record->token.len, job);
     const char *name = job->spec->name;
     if (*name) {
-        struct job *older = job_lookup(core, record->protocol, 0, name);
+        struct job *older = job_named(core, record->protocol, record->owner, name);
         if (older)
             forget_name(older);
-        HASH_ADD_KEYPTR(by_name, core->names[record->protocol], name, strlen(name), job);
+        job->full_name = join_names(record->owner, name);
+        HASH_ADD_KEYPTR(by_name, core->names[record->protocol], job->full_name, strlen(job->full_name), job);
     }
     if (job_is_open(job)) {
         DL_APPEND(core->open, job);
@@ -175,6 +193,7 @@ void job_remove(struct job *job)
     frame_free(job->unsurvivable);
     frame_free(job->fatal);
     frame_free(job->timeout);
+    free(job->full_name);
     free(job->late);
     free(job->refusal);
     free(job);
@@ -210,10 +229,20 @@ uint32_t job_count_running_processes(const struct job *job)
     return job_count_processes(job, PROCESS_RUNNING) + job_count_processes(job, PROCESS_RETIRED);
 }
 
-bool host_is_drained(const struct core *core, const char *host)
+static bool is_among(const char *host, char *const *hosts, size_t count)
 {
-    for (size_t i = 0; i < core->counters->n_drained_hosts; i++)
-        if (!strcmp(core->counters->drained_hosts[i], host))
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(hosts[i], host))
             return true;
     return false;
+}
+
+bool host_is_drained(const struct core *core, const char *host)
+{
+    return is_among(host, core->counters->drained_hosts, core->counters->n_drained_hosts);
+}
+
+bool job_is_drained_from(const struct job *job, const char *host)
+{
+    return host_is_drained(job->core, host) || is_among(host, job->record->drained_hosts, job->record->n_drained_hosts);
 }

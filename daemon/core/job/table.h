@@ -4,8 +4,9 @@
 
 #include "daemon/core/job/job.h"
 
-/* By id or, if that is 0, the newest of a name. NULL if there is none. */
-struct job *job_lookup(struct core *core, enum core_protocol protocol, uint64_t id, const char *name);
+/* These give NULL if there is none, and do not ask who wants to know. */
+struct job *job_with_id(struct core *core, uint64_t id);
+struct job *job_named(struct core *core, enum core_protocol protocol, const char *owner, const char *name); /* newest */
 
 /* Whether a record that was read from disk can be given to job_add. */
 bool job_record_is_sound(const Wire__StoredJob *record);
@@ -41,5 +42,8 @@ uint32_t job_count_processes(const struct job *job, enum process_state state);
 uint32_t job_count_running_processes(const struct job *job);
 
 bool host_is_drained(const struct core *core, const char *host);
+
+/* For all jobs, or for this one. */
+bool job_is_drained_from(const struct job *job, const char *host);
 
 #endif
