@@ -199,11 +199,12 @@ static void add_safeguards(struct line *line)
     if (!strcmp(line->added[TOTAL], "1"))
         return;
     /* A model to start from has its own range, which a range given here would freeze. */
-    if (vw_clips_to_own_labels(words) && !vw_option(words, "--initial_regressor")) {
-        text_append(line->added[MIN_PREDICTION], PATH_MAX, "-%s", vw_prediction_bound(words));
-        text_append(line->added[MAX_PREDICTION], PATH_MAX, "%s", vw_prediction_bound(words));
+    const char *bound = vw_prediction_bound(words);
+    if (bound && vw_clips_to_own_labels(words) && !vw_option(words, "--initial_regressor")) {
+        text_append(line->added[MIN_PREDICTION], PATH_MAX, "-%s", bound);
+        text_append(line->added[MAX_PREDICTION], PATH_MAX, "%s", bound);
     }
-    line->switched_on[PREDICT_ONLY_MODEL] = vw_keeps_regularization_apart(words) && !vw_option(words, "--save_resume");
+    line->switched_on[PREDICT_ONLY_MODEL] = vw_needs_predict_only_model(words) && !vw_option(words, "--save_resume");
 }
 
 /* Quoted only if a shell would give any of it a meaning. */

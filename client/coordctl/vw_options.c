@@ -73,6 +73,12 @@ static bool sums_gradients(char *const *words)
     return any_option(words, NAMES("--bfgs", "--conjugate_gradient"));
 }
 
+/* By default the rule has all its parts. Naming any turns off the others. */
+static bool update_rule_has(char *const *words, const char *part)
+{
+    return vw_option(words, part) || !any_option(words, NAMES("--sgd", "--adaptive", "--normalized", "--invariant"));
+}
+
 bool vw_trains(char *const *words)
 {
     return !vw_option(words, "--testonly");
@@ -97,7 +103,7 @@ coord_status vw_check_learner(char *const *words)
     if (!vw_trains(words))
         return COORD_OK;
     const char *name = any_option(words, NAMES("--ftrl", "--coin", "--pistol", "--freegrad", "--OjaNewton", "--svrg",
-                                               "--rank", "--lda", "--ksvm", "--cbzo"));
+                                               "--rank", "--lda", "--ksvm", "--cbzo", "--sparse_weights"));
     if (name)
         return fail(COORD_ERR_ARGUMENT,
                     "Vowpal Wabbit does not average under %s, so each node would learn from its own share alone; use "
@@ -128,23 +134,30 @@ bool vw_clips_to_own_labels(char *const *words)
 const char *vw_prediction_bound(char *const *words)
 {
     /* A classifier's labels are -1 and 1, and it learns much worse unless it is clipped to them. */
-    bool classifies = any_option(words, NAMES("--binary", "--oaa", "--ect", "--multilabel_oaa", "--boosting")) ||
-                      has_value_among(words, "--loss_function", NAMES("hinge"));
-    return classifies ? "1" : "1e30";
+    if (any_option(words, NAMES("--binary", "--oaa", "--ect", "--multilabel_oaa", "--boosting")) ||
+        has_value_among(words, "--loss_function", NAMES("hinge")))
+        return "1";
+    /* Any other update can overshoot the label, and only clipping to the labels' range keeps it from diverging. */
+    return sums_gradients(words) || update_rule_has(words, "--invariant") ? "1e30" : NULL;
 }
 
-bool vw_keeps_regularization_apart(char *const *words)
+/* --l1 and --l2 can stay a factor beside the weights, which nodes do not average. */
+static bool keeps_regularization_apart(char *const *words)
 {
     return vw_trains(words) && !sums_gradients(words) && !vw_option(words, "--predict_only_model") &&
            (number_of(words, "--l1") > 0 || number_of(words, "--l2") > 0);
 }
 
+bool vw_needs_predict_only_model(char *const *words)
+{
+    /* BFGS trains, and then fails to save any other kind of model. */
+    return keeps_regularization_apart(words) || (vw_trains(words) && sums_gradients(words));
+}
+
 bool vw_needs_even_shares(char *const *words)
 {
-    /* Naming any part of the update rule turns off the others, and only --adaptive weights the average. */
-    bool is_adaptive =
-        vw_option(words, "--adaptive") || !any_option(words, NAMES("--sgd", "--normalized", "--invariant"));
-    return vw_keeps_regularization_apart(words) || (vw_trains(words) && !sums_gradients(words) && !is_adaptive);
+    bool is_adaptive = update_rule_has(words, "--adaptive"); /* only that weights the average */
+    return keeps_regularization_apart(words) || (vw_trains(words) && !sums_gradients(words) && !is_adaptive);
 }
 
 bool vw_averages_many_passes(char *const *words)

@@ -22,11 +22,12 @@ coord_status vw_check_learner(char *const *words);
 /* Whether each node clips predictions to the range of the labels that it has seen itself. */
 bool vw_clips_to_own_labels(char *const *words);
 
-/* For such a command line, a bound B so that all nodes can clip to the range from -B to B instead. */
+/* For such a command line, a bound B so that all nodes can clip to the range from -B to B instead. NULL if
+ * there is none. */
 const char *vw_prediction_bound(char *const *words);
 
-/* Whether --l1 or --l2 stays a factor beside the weights, which nodes do not average. */
-bool vw_keeps_regularization_apart(char *const *words);
+/* Whether the model is right, or can be saved, only under --predict_only_model. */
+bool vw_needs_predict_only_model(char *const *words);
 
 /* Whether each node counts the same in the average, however few examples it has. */
 bool vw_needs_even_shares(char *const *words);

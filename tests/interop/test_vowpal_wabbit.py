@@ -208,6 +208,23 @@ def test_the_recipe_is_as_good_as_one_process(cluster, name, arguments):
     cluster.check_as_good_as_one_process(rows, arguments, list(noisy(500, classes="oaa" in arguments)))
 
 
+@pytest.mark.parametrize("rule", ["--sgd", "--sgd --passes 2", "--adaptive"])
+def test_an_update_that_overshoots_keeps_its_clipping(cluster, rule):
+    chance = random.Random(0)
+    tables = [[chance.randrange(20) for _ in range(40)] for _ in range(4500)]
+    rows = [f"{codes[0] % 2} | " + " ".join(f"{n}={code}" for n, code in enumerate(codes)) + "\n" for codes in tables]
+    cluster.write(rows[:4000])
+    cluster.recipe(rule)
+    cluster.check_as_good_as_one_process(rows[:4000], rule, rows[4000:])
+
+
+def test_bfgs_saves_its_model(cluster):
+    cluster.write(noisy(500))
+    cluster.recipe("--bfgs --passes 5 -b 10")
+    first, second = cluster.models()
+    assert first == second
+
+
 def test_a_node_without_input_gets_the_model_too(cluster):
     rows = list(noisy(4000))
     cluster.write(rows, "rows.gz")
@@ -230,6 +247,7 @@ def test_a_cache_is_neither_shared_nor_stale(cluster, pipeline):
     "name, pipeline, reason",
     [
         ("rows", UNMIXED.replace("ARGUMENTS", "--coin"), "does not average under --coin"),
+        ("rows", UNMIXED.replace("ARGUMENTS", "--sparse_weights"), "does not average under --sparse_weights"),
         ("rows", f"{RELEASED} --ftrl", "does not average under --ftrl"),
         ("rows", f"{RELEASED} --passes 2 --cache_file c", "another node has the same cache, c;"),
         ("rows.gz", RELEASED, "would predict 0 for everything"),
