@@ -1,5 +1,6 @@
 /* coordinatord: the command line, and the settings of the process as a whole. */
 #include "daemon/base/log.h"
+#include "daemon/restore.h"
 #include "daemon/server.h"
 #include "proto/limits.h"
 
@@ -26,6 +27,8 @@ static const char USAGE[] =
     "  --key-file FILE     require the cluster's key on TCP; 'coordctl keygen' makes one\n"
     "  --ephemeral         keep jobs in memory only, and log only warnings and errors\n"
     "  --check             check the settings and the key, then exit\n"
+    "  --restore FILE      replace a stopped daemon's state by what 'coordctl backup' wrote, then exit\n"
+    "  --reset             replace it by one with no jobs, then exit; both set the old state aside\n"
     "  --help, --version\n"
     "\n"
     "ADDR is host:port or [IPv6 address]:port; port 0 picks a free one. 'off' turns a listener off.\n";
@@ -40,6 +43,8 @@ static const struct option OPTIONS[] = {
     {"key-file", required_argument, NULL, 'k'},
     {"ephemeral", no_argument, NULL, 'e'},
     {"check", no_argument, NULL, 't'},
+    {"restore", required_argument, NULL, 'r'},
+    {"reset", no_argument, NULL, 'z'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'v'},
     {0},
@@ -61,7 +66,8 @@ static void prepare_process(void)
 int main(int argc, char **argv)
 {
     struct flags flags = {0};
-    bool check = false;
+    bool check = false, reset = false;
+    const char *backup = NULL;
     for (int option; (option = getopt_long(argc, argv, "h", OPTIONS, NULL)) != -1;) {
         switch (option) {
         case 'c':
@@ -78,6 +84,12 @@ int main(int argc, char **argv)
             break;
         case 't':
             check = true;
+            break;
+        case 'r':
+            backup = optarg;
+            break;
+        case 'z':
+            reset = true;
             break;
         case 'h':
             fputs(USAGE, stdout);
@@ -97,6 +109,12 @@ int main(int argc, char **argv)
         log_say(LOG_ERR, "unexpected argument '%s'; try 'coordinatord --help'", argv[optind]);
         return EXIT_USAGE;
     }
+    if ((backup || reset) && (check || flags.ephemeral || (backup && reset))) {
+        log_say(LOG_ERR, "--restore and --reset go neither together, nor with --check or --ephemeral");
+        return EXIT_USAGE;
+    }
     prepare_process();
+    if (backup || reset)
+        return restore_run(&flags, backup) ? EXIT_SUCCESS : EXIT_FAILURE;
     return (check ? server_check(&flags) : server_run(&flags)) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

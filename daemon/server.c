@@ -4,6 +4,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/system.h"
+#include "daemon/net/admin.h"
 #include "daemon/net/frames.h"
 #include "daemon/net/listener.h"
 #include "daemon/ops/http.h"
@@ -37,6 +38,7 @@ struct server {
     struct config config;
     struct store *store;
     struct net net;
+    struct admin admin;
     struct listener listeners[LISTENERS];
     struct evhttp *http;
     Wire__DaemonStatus status;
@@ -94,6 +96,7 @@ static void discard_core(struct server *server)
     server->net.cannot_store = true;
     server->next_probe = daemon_now() + PROBE_MS;
     net_drop(&server->net, why);
+    core_totals(server->net.core, &server->net.last_totals);
     core_free(server->net.core);
     server->net.core = NULL;
     for (int i = 0; i < LISTENERS; i++)
@@ -138,6 +141,7 @@ static bool end_turn(struct server *server)
             break;
         }
         probe_store(server);
+        admin_send_backup(&server->admin);
         if (!net_flush(&server->net))
             break;
         server->next_trim = MIN(server->next_trim, daemon_now() + TRIM_MS);
@@ -189,16 +193,15 @@ static bool load_key(const char *path, SSL_CTX **tls, char why[LIMIT_MESSAGE])
 
 /* Reads the settings and the keys that they name. The caller frees the keys, also after a failure. */
 static bool load(const struct flags *flags, struct config *config, SSL_CTX **tls, SSL_CTX **previous_tls,
-                 const char *consequence)
+                 char why[LIMIT_MESSAGE])
 {
-    char why[LIMIT_MESSAGE];
     *tls = *previous_tls = NULL;
-    bool loaded = config_load(config, flags, why, sizeof why) && load_key(config->fixed.key_file, tls, why) &&
+    bool loaded = config_load(config, flags, why, LIMIT_MESSAGE) && load_key(config->fixed.key_file, tls, why) &&
                   load_key(config->previous_key_file, previous_tls, why);
-    const char *fault = loaded ? key_settings_fault(config) : why;
+    const char *fault = loaded ? key_settings_fault(config) : NULL;
     if (fault)
-        log_say(LOG_ERR, "%s%s", fault, consequence);
-    return !fault;
+        snprintf(why, LIMIT_MESSAGE, "%s", fault);
+    return loaded && !fault;
 }
 
 static void swap_keys(SSL_CTX **one, SSL_CTX **other)
@@ -208,27 +211,36 @@ static void swap_keys(SSL_CTX **one, SSL_CTX **other)
     *other = first;
 }
 
-static void reload(struct server *server)
+static bool reload(void *context, char message[LIMIT_MESSAGE])
 {
+    struct server *server = context;
     struct config config;
     SSL_CTX *tls, *previous_tls;
-    bool loaded = load(server->flags, &config, &tls, &previous_tls, "; the old settings stay");
+    bool loaded = load(server->flags, &config, &tls, &previous_tls, message);
     if (loaded && !strcmp(config.fixed.key_file, server->config.fixed.key_file)) {
         swap_keys(&server->net.tls, &tls);
         swap_keys(&server->net.previous_tls, &previous_tls);
     }
     SSL_CTX_free(tls);
     SSL_CTX_free(previous_tls);
-    if (!loaded)
-        return;
+    if (!loaded) {
+        text_append(message, LIMIT_MESSAGE, "; the old settings stay");
+        log_say(LOG_ERR, "%s", message);
+        return false;
+    }
+    *message = '\0';
     if (!config_keep_fixed(&config, &server->config))
-        log_say(LOG_WARNING,
-                "changes to addresses, state_dir, key_file, trust, local_users and heartbeat_interval need a restart");
+        text_append(
+            message, LIMIT_MESSAGE,
+            "changes to addresses, state_dir, key_file, trust, local_users and heartbeat_interval need a restart");
+    if (*message)
+        log_say(LOG_WARNING, "%s", message);
     server->config = config;
     struct core_settings settings = settings_of(server);
     if (server->net.core)
         core_configure(server->net.core, &settings);
     log_say(LOG_INFO, "reloaded the settings");
+    return true;
 }
 
 static void on_signal(evutil_socket_t number, short what, void *argument)
@@ -236,7 +248,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
     (void)what;
     struct server *server = argument;
     if (number == SIGHUP)
-        reload(server);
+        reload(server, (char[LIMIT_MESSAGE]){""});
     else
         server->stopping = true;
 }
@@ -354,14 +366,14 @@ static void announce(struct server *server)
 
 static bool start(struct server *server)
 {
-    if (!load(server->flags, &server->config, &server->net.tls, &server->net.previous_tls, "") || !open_loop(server))
-        return false;
     char why[LIMIT_MESSAGE];
-    server->store = store_open(server->flags->ephemeral ? NULL : server->config.fixed.state_dir, why, sizeof why);
+    if (load(server->flags, &server->config, &server->net.tls, &server->net.previous_tls, why))
+        server->store = store_open(server->flags->ephemeral ? NULL : server->config.fixed.state_dir, why, sizeof why);
     if (!server->store) {
         log_say(LOG_ERR, "%s", why);
         return false;
     }
+    server->admin = (struct admin){.store = server->store, .reload = reload, .context = server};
     address_network(server->network);
     server->status.version = COORD_VERSION;
     server->status.pid = getpid();
@@ -371,7 +383,7 @@ static bool start(struct server *server)
     server->status.vw_listen = server->listeners[LISTEN_VW].text;
     server->status.vw_refusal = server->net.vw_refusal;
     server->status.http_listen = server->listeners[LISTEN_HTTP].text;
-    if (!build_core(server) || !open_listeners(server))
+    if (!open_loop(server) || !build_core(server) || !open_listeners(server))
         return false;
     announce(server);
     return true;
@@ -401,6 +413,7 @@ bool server_run(const struct flags *flags)
 {
     struct server server = {.flags = flags, .status = WIRE__DAEMON_STATUS__INIT, .next_trim = CORE_NEVER};
     server.net.config = &server.config;
+    server.net.admin = &server.admin;
     bool healthy = start(&server);
     while (healthy && (healthy = end_turn(&server)) && !server.stopping) {
         set_alarm(&server);
@@ -419,7 +432,10 @@ bool server_check(const struct flags *flags)
     struct config config;
     struct address address;
     SSL_CTX *tls, *previous_tls;
-    bool valid = load(flags, &config, &tls, &previous_tls, "");
+    char why[LIMIT_MESSAGE];
+    bool valid = load(flags, &config, &tls, &previous_tls, why);
+    if (!valid)
+        log_say(LOG_ERR, "%s", why);
     SSL_CTX_free(tls);
     SSL_CTX_free(previous_tls);
     for (int kind = 0; valid && kind < LISTENERS; kind++)

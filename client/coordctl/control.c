@@ -1,4 +1,4 @@
-/* coordctl wait, cancel and keygen. */
+/* coordctl wait, cancel, reload and keygen. */
 #include "client/base/clock.h"
 #include "client/coordctl/coordctl.h"
 #include "proto/base/key.h"
@@ -6,6 +6,7 @@
 #include "proto/limits.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -85,6 +86,28 @@ const struct command cancel_command = {
     .min_operands = 1,
     .max_operands = 1,
     .run = cancel_job,
+};
+
+static coord_status reload_settings(struct invocation *invocation)
+{
+    Wire__Reload reload = WIRE__RELOAD__INIT;
+    Wire__Reply *reply;
+    coord_status status =
+        ctl_call(invocation, &(Wire__Request)CTL_REQUEST(RELOAD, reload, &reload), WIRE__REPLY__BODY_RELOADED, &reply);
+    if (!status && *reply->reloaded)
+        fprintf(stderr, "coordctl: warning: %s\n", reply->reloaded);
+    frame_free(reply);
+    return status;
+}
+
+const struct command reload_command = {
+    .name = "reload",
+    .usage = "",
+    .summary = "have the daemon read its settings again",
+    .description = "Has the daemon read its configuration and keys again, and waits until they are\n"
+                   "in force. If the daemon refuses them, prints why and exits with 1; the old\n"
+                   "settings then stay. For administrators only.\n",
+    .run = reload_settings,
 };
 
 static coord_status make_key(struct invocation *invocation)

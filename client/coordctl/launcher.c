@@ -193,6 +193,8 @@ static void apply_standing(struct launcher *launcher, const Wire__Standing *stan
     if (standing->given_up)
         end_job(launcher, COORD_ERR_LOST, "the daemon lost touch with this coordctl run, and has given its workers up",
                 -1);
+    else if (standing->over && standing->cause && standing->cause->code == COORD_ERR_NO_JOB)
+        go_on_alone(launcher);
     else if (standing->over && standing->cause)
         fail_job(launcher, standing->cause);
     else if (standing->over)

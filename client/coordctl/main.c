@@ -8,12 +8,13 @@
 #include <unistd.h>
 
 extern const struct command run_command, create_command, status_command, watch_command, tree_command, wait_command,
-    cancel_command, drain_command, splits_command, cat_command, vw_args_command, bench_command, keygen_command;
+    cancel_command, drain_command, splits_command, cat_command, vw_args_command, bench_command, keygen_command,
+    backup_command, reload_command;
 
 static const struct command *const commands[] = {
     &run_command,     &create_command, &status_command, &watch_command,  &tree_command,
     &wait_command,    &cancel_command, &drain_command,  &splits_command, &cat_command,
-    &vw_args_command, &bench_command,  &keygen_command,
+    &vw_args_command, &bench_command,  &keygen_command, &backup_command, &reload_command,
 };
 
 enum {

@@ -4,7 +4,8 @@
  * the daemon had given up on us. So the thread dials anew, but parks the old connection without closing it until the
  * daemon has answered a request on the new one.
  *
- * The daemon's name is looked up only until the first greeting: later, a slow name server would hold up the hooks. */
+ * The daemon may move to another host, so its name is looked up again during an outage. Another thread does that, since
+ * a slow name server would hold up the hooks. */
 #include "client/session/session.h"
 
 #include "client/base/background.h"
@@ -12,6 +13,7 @@
 #include "client/base/descriptor.h"
 #include "client/base/error.h"
 #include "client/session/channel.h"
+#include "client/session/lookup.h"
 #include "proto/base/tls.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
@@ -33,6 +35,7 @@ enum {
     STEADY_MS = 1000,         /* only after a connection that lasted this long are retries quick again */
     DIAL_MS = 3500,           /* three SYNs; after that the kernel's own retries grow too rare */
     GREETING_MS = 30000,      /* a daemon that all of a large job's workers dial at once needs a while */
+    LOOKUP_MS = 2000,         /* between look-ups in an outage, which all of a cluster's workers make at once */
     BEAT_FASTEST_MS = 10,     /* no Welcome can make us spin */
     POST_ID = 1,              /* of the greeting and of every answered post; calls count on from it */
 };
@@ -43,8 +46,9 @@ struct message {
     uint8_t *frame;
     size_t size;
     bool is_call, is_heartbeat;
-    bool sent;  /* on the present connection */
-    int wakeup; /* a call's eventfd: written when it has a reply or the session has failed */
+    bool sent;    /* on the present connection */
+    bool put_off; /* the daemon has asked for it again, later */
+    int wakeup;   /* a call's eventfd: written when it has a reply or the session has failed */
     Wire__Reply *reply;
     struct message *prev, *next;
 };
@@ -66,6 +70,9 @@ struct session {
     /* The thread's own. */
     struct address choices[ADDRESS_CHOICES];
     int choice_count, choice;
+    struct lookup *lookup; /* NULL unless one is under way */
+    int64_t next_lookup;
+    uint64_t revision; /* of our job, as the daemon last told it */
     struct channel *channel, *parked;
     int64_t since; /* when the channel was opened */
     int64_t due;   /* of the next dial, of giving one up, or of the next beat */
@@ -140,6 +147,16 @@ static bool take_new_key(struct session *session)
     return is_new;
 }
 
+static void look_up_again(struct session *session)
+{
+    char dialled[ADDRESS_TEXT];
+    bool is_a_name = strcmp(address_format(&session->choices[0], true, dialled), session->address) != 0;
+    if (!is_a_name || session->lookup || clock_left(session->next_lookup))
+        return;
+    session->lookup = lookup_start(session->address);
+    session->next_lookup = clock_ms() + LOOKUP_MS;
+}
+
 /* Ends the present connection or attempt, for the reason in this thread's last error, and decides what comes next. */
 static void hang_up(struct session *session, coord_status status)
 {
@@ -154,13 +171,15 @@ static void hang_up(struct session *session, coord_status status)
     bool tried_all = session->connected || ++session->choice >= session->choice_count;
     if (tried_all && !session->connected)
         session->choice = 0;
+    if (tried_all && !session->connected && session->ever_connected && !session->stopping)
+        look_up_again(session);
 
     pthread_mutex_lock(&session->lock);
     session->connected = false;
     snprintf(session->cause, sizeof session->cause, "%s", coord_last_error());
     struct message *message, *next;
     DL_FOREACH_SAFE (session->messages, message, next) {
-        message->sent = false;
+        message->sent = message->put_off = false;
         if (!message->is_call)
             remove_post(session, message);
     }
@@ -212,6 +231,10 @@ static coord_status dial(struct session *session)
         if (session->choice_count <= 0)
             return fail(session->choice_count ? COORD_ERR_ARGUMENT : COORD_ERR_DAEMON, "%s", why);
     }
+    if (session->lookup && !session->choice && lookup_take(session->lookup, session->choices, &session->choice_count)) {
+        lookup_release(session->lookup);
+        session->lookup = NULL;
+    }
     session->since = clock_ms();
     session->due = session->since + DIAL_MS;
     coord_status status = channel_open(&session->choices[session->choice], session->tls, &session->channel);
@@ -219,6 +242,8 @@ static coord_status dial(struct session *session)
         return COORD_ERR_DAEMON; /* a daemon that is starting may not have set its socket's mode yet */
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
+    hello.keeps_revision = true;
+    hello.revision = session->revision;
     Wire__Request request = WIRE__REQUEST__INIT;
     request.body_case = WIRE__REQUEST__BODY_HELLO;
     request.hello = &hello;
@@ -259,7 +284,9 @@ static void answer_call(struct session *session, Wire__Reply **reply)
     pthread_mutex_lock(&session->lock);
     struct message *call;
     LL_SEARCH_SCALAR(session->messages, call, id, (*reply)->id);
-    if (call && !call->reply) {
+    if (call && (*reply)->ask_again) {
+        call->put_off = true;
+    } else if (call && !call->reply) {
         call->reply = *reply;
         *reply = NULL;
         wake(call->wakeup);
@@ -280,6 +307,8 @@ static coord_status take_reply(struct session *session, Wire__Reply **reply)
         return take_welcome(session, *reply);
     channel_close(session->parked);
     session->parked = NULL;
+    if ((*reply)->revision)
+        session->revision = (*reply)->revision;
     if ((*reply)->id > POST_ID)
         answer_call(session, reply);
     else if (session->hooks.received)
@@ -320,6 +349,16 @@ static coord_status send_all(struct session *session)
     return status ? status : channel_flush(session->channel);
 }
 
+static void repeat_put_off_calls(struct session *session)
+{
+    pthread_mutex_lock(&session->lock);
+    struct message *call;
+    DL_FOREACH (session->messages, call)
+        if (call->put_off)
+            call->sent = call->put_off = false;
+    pthread_mutex_unlock(&session->lock);
+}
+
 /* Does what is due at this stage of the connection. */
 static coord_status act_on_time(struct session *session)
 {
@@ -339,6 +378,7 @@ static coord_status act_on_time(struct session *session)
         return fail(COORD_ERR_DAEMON, "its host has stopped answering");
     }
     session->due = clock_ms() + session->heartbeat_ms;
+    repeat_put_off_calls(session);
     if (session->hooks.beat)
         session->hooks.beat(session->hooks.context, session);
     return COORD_OK;
@@ -382,6 +422,7 @@ static void *run_thread(void *argument)
     session->patient = true;
     hang_up(session, COORD_ERR_DAEMON);
     channel_close(session->parked);
+    lookup_release(session->lookup);
     return NULL;
 }
 

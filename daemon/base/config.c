@@ -1,6 +1,7 @@
 /* Each setting is a row of one table, with the function that parses its value. */
 #include "daemon/base/config.h"
 
+#include "daemon/base/log.h"
 #include "proto/base/address.h"
 #include "proto/base/key.h"
 #include "proto/base/text.h"
@@ -10,6 +11,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <ini.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -146,6 +148,7 @@ struct reading {
     FILE *file;
     const char *name;
     int line;
+    char comment[LONGEST_LINE]; /* at the end of that line, from its '#' or ';'; may be empty */
     int set_at[SETTING_COUNT];
     bool failed;
     char *why;
@@ -166,8 +169,19 @@ __attribute__((format(printf, 2, 3))) static int complain(struct reading *readin
     return 0;
 }
 
-/* Hands inih a line without indentation, which it would take for a continuation, and without a comment after '#', which
- * it would leave in the value. It would also split a long line in silence. */
+static void cut_comment(struct reading *reading, char *line)
+{
+    char *mark = strpbrk(line, "#;");
+    while (mark && mark != line && !isspace((unsigned char)mark[-1]))
+        mark = strpbrk(mark + 1, "#;");
+    snprintf(reading->comment, sizeof reading->comment, "%.*s", mark ? (int)strcspn(mark, "\r\n") : 0,
+             mark ? mark : "");
+    if (mark)
+        *mark = '\0';
+}
+
+/* Hands inih a line without indentation, which it would take for a continuation, and without its comment, which it
+ * would leave in the value after '#' and drop in silence after ';'. It would also split a long line in silence. */
 static char *next_line(char *out, int size, void *stream)
 {
     struct reading *reading = stream;
@@ -185,14 +199,40 @@ static char *next_line(char *out, int size, void *stream)
     const char *lone = strchr(line, '\r');
     if (lone && lone[strspn(lone, "\r\n")])
         complain(reading, "lines end in a carriage return alone; save the file with Unix line ends");
-    for (char *hash = strchr(line, '#'); hash; hash = strchr(hash + 1, '#'))
-        if (hash == line || isspace((unsigned char)hash[-1]))
-            *hash = '\0';
+    cut_comment(reading, line);
     if (strstr(line, "\u00a0"))
         complain(reading, "the line has a no-break space, as text copied from a web page may; type it again");
     if (snprintf(out, size, "%s", line + strspn(line, " \t")) >= size - 1 || length == LONGEST_LINE - 1)
         complain(reading, "the line is longer than the limit of %d bytes", size - 3);
     return reading->failed ? NULL : out;
+}
+
+static bool starts_with_network(const char *text)
+{
+    char word[LONGEST_LINE];
+    text += strspn(text, SEPARATORS);
+    snprintf(word, sizeof word, "%.*s", (int)strcspn(text, ",; \t"), text);
+    return !parse_networks(word, &(struct networks){0});
+}
+
+/* Nothing can follow a number, an address or a switch, but a path may have a ';' or '#', and a list may have been
+ * written with semicolons. What is likely to be more of the value is refused; what merely could be is warned of. */
+static int check_comment(struct reading *reading, const struct setting *setting, const char *value)
+{
+    const char *comment = reading->comment;
+    bool is_path = value[0] == '/';
+    bool is_semicolon = comment[0] == ';';
+    if (!*comment || !comment[1])
+        return 1;
+    bool is_spaced = isspace((unsigned char)comment[1]);
+    if (is_semicolon && ((is_path && !is_spaced) || setting->parse == parse_users ||
+                         (setting->parse == parse_networks && starts_with_network(comment + 1))))
+        return complain(reading, "%s: '%s' would be dropped as a comment; %s, and start a comment with '# '",
+                        setting->name, comment, is_path ? "use a path without ' ;'" : "separate a list with commas");
+    if (is_path && (is_semicolon || !is_spaced))
+        log_say(LOG_WARNING, "%s:%d: %s is '%s', and '%s' is taken for a comment; if it is one, start it with '# '",
+                reading->name, reading->line, setting->name, value, comment);
+    return 1;
 }
 
 static int take_setting(void *user, const char *section, const char *name, const char *value)
@@ -209,7 +249,7 @@ static int take_setting(void *user, const char *section, const char *name, const
             return complain(reading, "%s was already set on line %d", name, reading->set_at[i]);
         reading->set_at[i] = reading->line;
         const char *fault = setting->parse(value, (char *)reading->config + setting->offset);
-        return fault ? complain(reading, "%s: '%s' %s", name, value, fault) : 1;
+        return fault ? complain(reading, "%s: '%s' %s", name, value, fault) : check_comment(reading, setting, value);
     }
     return complain(reading, "unknown setting '%s'", name);
 }
@@ -310,11 +350,54 @@ static void find_credential(const char *name, char key_file[PATH_MAX])
         parse_text(path, key_file);
 }
 
+/* The first StateDirectory of the systemd unit that runs us. False if there is none, or we have only inherited its
+ * variables from some other service. */
+static bool find_units_directory(char directory[PATH_MAX])
+{
+    const char *list = getenv("STATE_DIRECTORY");
+    const char *started = getenv("SYSTEMD_EXEC_PID");
+    uint64_t pid;
+    if (!list || !started || !text_to_number(started, INT32_MAX, &pid) || pid != (uint64_t)getpid())
+        return false;
+    snprintf(directory, PATH_MAX, "%.*s", (int)strcspn(list, ":"), list);
+    return true;
+}
+
+static bool lies_in(const char *path, const char *directory)
+{
+    size_t length = strlen(directory);
+    return !strncmp(path, directory, length) && (!path[length] || path[length] == '/');
+}
+
+/* Why the unit's sandbox cannot keep a state there; NULL if it can. A directory that is not there yet will be made. */
+static const char *sandbox_fault(const char *state_dir)
+{
+    char parent[PATH_MAX];
+    parse_text(state_dir, parent);
+    if (lies_in(state_dir, "/tmp") || lies_in(state_dir, "/var/tmp") || lies_in(state_dir, "/dev/shm"))
+        return "would be emptied whenever the service stops";
+    bool is_writable = !access(state_dir, W_OK) || (errno == ENOENT && !access(dirname(parent), W_OK));
+    return is_writable ? NULL : "is not writable in the service's sandbox";
+}
+
+static bool check_state_dir(const char *state_dir, char *why, size_t why_size)
+{
+    char units[PATH_MAX];
+    const char *fault = find_units_directory(units) ? sandbox_fault(state_dir) : NULL;
+    if (fault)
+        snprintf(why, why_size,
+                 "state_dir %.512s %s. The unit's StateDirectory is %.512s: remove state_dir to use that, or give the "
+                 "service a lasting directory with ReadWritePaths=",
+                 state_dir, fault, units);
+    return !fault;
+}
+
 bool config_load(struct config *config, const struct flags *flags, char *why, size_t why_size)
 {
     static const char *const names[LISTENERS] = {"listen", "vw-listen", "http-listen", "socket"};
     config_defaults(config);
     if (!flags->ephemeral) {
+        find_units_directory(config->fixed.state_dir);
         find_credential("coordinatord.key", config->fixed.key_file);
         find_credential("coordinatord.previous.key", config->previous_key_file);
     }
@@ -334,5 +417,6 @@ bool config_load(struct config *config, const struct flags *flags, char *why, si
                        config->fixed.listen[i], why, why_size))
             return false;
     return take_flag("state-dir", flags->state_dir, parse_text, config->fixed.state_dir, why, why_size) &&
-           take_flag("key-file", flags->key_file, parse_text, config->fixed.key_file, why, why_size);
+           take_flag("key-file", flags->key_file, parse_text, config->fixed.key_file, why, why_size) &&
+           (flags->ephemeral || check_state_dir(config->fixed.state_dir, why, why_size));
 }

@@ -138,6 +138,8 @@ static bool greet(struct core *core, struct core_client *client, const Wire__Req
     reply.id = request->id;
     client->greeted = request->body_case == WIRE__REQUEST__BODY_HELLO && request->hello->version >= 1;
     if (client->greeted) {
+        client->keeps_revision = request->hello->keeps_revision;
+        client->revision = request->hello->revision;
         welcome.version = request->hello->version < PROTOCOL_VERSION ? request->hello->version : PROTOCOL_VERSION;
         welcome.heartbeat_ms = core->settings.heartbeat_ms;
         welcome.dead_ms = core->settings.dead_ms;

@@ -17,6 +17,9 @@ struct core *core_new(const struct core_settings *settings, const struct core_io
 /* Frees the clients too, without treating them as disconnected. Accepts NULL. */
 void core_free(struct core *core);
 
+/* Call it once on a state that comes from a back-up, or that replaces a lost one, before any client connects. */
+void core_mark_restored(struct core *core);
+
 void core_configure(struct core *core, const struct core_settings *settings);
 
 struct core_client *core_connect(struct core *core, enum core_protocol protocol, const struct core_caller *caller,

@@ -16,7 +16,8 @@
 
 /* Ids for Vowpal Wabbit start well above those that people pick by hand. */
 enum {
-    FIRST_VW_ID = 1000000001
+    FIRST_VW_ID = 1000000001,
+    VW_IDS_SKIPPED = 1 << 20, /* more than a daemon hands out between back-ups, and room for hundreds of restores */
 };
 
 /* Returns 0, or a code with a sentence in `why`. */
@@ -114,6 +115,15 @@ static uint32_t next_vw_id(struct core *core)
         return id;
     }
     return 0;
+}
+
+/* 32 bits have no room for the time, so chance keeps two restores of one back-up apart. */
+void vw_ids_skip(struct core *core)
+{
+    uint32_t chance;
+    core->io.random(core->io.context, &chance, sizeof chance);
+    uint32_t last = core->counters->last_vw_id ? core->counters->last_vw_id : FIRST_VW_ID;
+    core->counters->last_vw_id = last + VW_IDS_SKIPPED + chance % VW_IDS_SKIPPED;
 }
 
 void handle_vw_id(struct core *core, struct core_client *client, const Wire__Request *request)

@@ -11,4 +11,7 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
 
 request_handler handle_vw_id;
 
+/* Passes over the ids for Vowpal Wabbit that may have been handed out since a back-up. */
+void vw_ids_skip(struct core *core);
+
 #endif

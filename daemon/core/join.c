@@ -8,10 +8,12 @@
 #include "daemon/core/job/part.h"
 #include "daemon/core/job/policy.h"
 #include "daemon/core/job/retirement.h"
+#include "daemon/core/job/revision.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
 #include "daemon/core/plan/input.h"
+#include "daemon/core/restore.h"
 #include "daemon/core/settle.h"
 #include "daemon/core/standing.h"
 #include "proto/codes.h"
@@ -142,13 +144,17 @@ static struct job *job_by_id(struct core *core, struct core_client *client, cons
     struct job *job = job_with_id(core, reference->id);
     if (job && refuse_if_not_owner(client, request, job))
         return NULL;
+    if (job)
+        job_end_if_behind(job, client, request->join->generation);
     if (!job || job->record->protocol != client->protocol)
-        core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 " to join", reference->id);
+        core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 " to join%s", reference->id,
+                    job_explain_absence(core, reference->id));
     else if (admission_is_restart(job, request->join))
         return job_after_restart(core, client, request, job);
     else if (job_is_open(job))
         return job;
-    else if (job->record->cause && job->record->cause->code == CODE_DAEMON && *request->join->identity->release)
+    else if (job->record->cause && (job->record->cause->code == CODE_DAEMON || job->phase == JOB_UNKNOWN) &&
+             *request->join->identity->release)
         tell_of_end(client, request, job);
     else if (job->record->cause)
         core_refuse(client, request, job->record->cause->code, "%s", job->record->cause->message);
@@ -316,6 +322,7 @@ void handle_join(struct core *core, struct core_client *client, const Wire__Requ
     }
     seat = seat ? seat : admit(job, join);
     note_connection(seat, client);
+    seat_confirm(seat);
     job_note_commit(job, join->commit);
     seat_note_report(seat, join->generation, join->cause);
     seat_note_retire(seat, join->retire);

@@ -7,6 +7,7 @@
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
 #include "daemon/core/plan/input.h"
+#include "daemon/core/restore.h"
 #include "daemon/core/settle.h"
 #include "daemon/core/standing.h"
 #include "daemon/core/watch.h"
@@ -44,6 +45,7 @@ static void keep_part(struct core *core, struct core_client *client, const Wire_
     struct job *job = job_find_by_reference(core, client, request, request->launch->job);
     if (!job)
         return;
+    job_end_if_behind(job, client, 0);
     struct part *part = part_find(job, request->launch->part->token);
     if (job_is_open(job) && (!part || part->record->lost)) {
         standing_tell_given_up(client, request->id, job);

@@ -7,6 +7,7 @@
 #include "daemon/core/job/part.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
+#include "daemon/core/restore.h"
 #include "daemon/core/settle.h"
 #include "daemon/core/standing.h"
 #include "daemon/core/watch.h"
@@ -46,6 +47,7 @@ void handle_supervise(struct core *core, struct core_client *client, const Wire_
     struct job *job = job_find_by_reference(core, client, request, request->supervise);
     if (!job)
         return;
+    job_end_if_behind(job, client, 0);
     if (job_is_open(job))
         watch_start(client, WATCH_LAUNCHER, job, 0);
     standing_tell_launcher(client, request->id, job);

@@ -218,6 +218,7 @@ void generation_open(struct job *job)
     job->ranks = ranks;
     job->size = size;
     job->generation++;
+    job_advance_revision(job);
     job->phase = JOB_RUNNING;
     for (uint32_t rank = 0; rank < size; rank++)
         place(ranks[rank], rank);

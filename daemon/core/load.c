@@ -209,6 +209,12 @@ static void refuse_unknown_name(struct core *core, struct core_client *client, c
         core_refuse(client, request, CODE_NO_JOB, "there is no job named \"%.200s\"", name);
 }
 
+const char *job_explain_absence(const struct core *core, uint64_t id)
+{
+    bool may_be_lost = id > core->counters->last_job_in_backup && id <= core->counters->fresh_above;
+    return may_be_lost ? "; the daemon was reset, or restored from a back-up that is older than the job" : "";
+}
+
 static struct job *find(struct core *core, struct core_client *client, const Wire__Request *request, uint64_t id,
                         const char *name)
 {
@@ -218,8 +224,8 @@ static struct job *find(struct core *core, struct core_client *client, const Wir
     }
     struct job *job = id ? job_with_id(core, id) : job_named(core, CORE_NATIVE, client->caller.user, name);
     if (!job && id)
-        core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 "%s", id,
-                    id <= core->counters->last_job ? " any more" : "");
+        core_refuse(client, request, CODE_NO_JOB, "there is no job %" PRIu64 "%s%s", id,
+                    id <= core->counters->last_job ? " any more" : "", job_explain_absence(core, id));
     else if (!job)
         refuse_unknown_name(core, client, request, name);
     return job;

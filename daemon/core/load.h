@@ -31,4 +31,7 @@ const struct job *job_find_for_status(struct core *core, struct core_client *cli
 bool job_refuse_foreign(struct core *core, struct core_client *client, const Wire__Request *request,
                         const Wire__JobRef *reference);
 
+/* What to add to a message that there is no job with this id; may be empty. */
+const char *job_explain_absence(const struct core *core, uint64_t id);
+
 #endif

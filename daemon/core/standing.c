@@ -19,7 +19,7 @@ static void send_standing(struct core_client *client, uint64_t id, const struct 
     standing->job = job->id;
     standing->created_ms = job->record->created_ms;
     standing->generation = job->generation;
-    client->send(client->connection, &reply);
+    core_send(client, &reply);
 }
 
 static Wire__Standing standing_of(const struct seat *seat)

@@ -2,6 +2,7 @@
 #include "daemon/net/frames.h"
 
 #include "daemon/net/access.h"
+#include "daemon/net/admin.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
@@ -23,22 +24,10 @@ static void send_reply(void *connection, const Wire__Reply *reply)
     free(frame);
 }
 
-static void send_error(struct conn *conn, uint64_t id, enum code code, const char *message)
-{
-    Wire__Cause cause = WIRE__CAUSE__INIT;
-    cause.code = code;
-    cause.message = (char *)message;
-    cause.rank = -1;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.id = id;
-    reply.error = &cause;
-    send_reply(conn, &reply);
-}
-
 /* Returns false, for `step`. */
 static bool refuse(struct conn *conn, enum code code, const char *message)
 {
-    send_error(conn, 0, code, message);
+    conn_refuse(conn, 0, code, message);
     conn_turn_away(conn, message);
     return false;
 }
@@ -81,7 +70,8 @@ static bool step(struct conn *conn)
         return false;
     if (result != FRAME_READY)
         return refuse_frame(conn, result, frame_length(reader->header));
-    conn_request(conn, request);
+    if (!admin_request(conn, request))
+        conn_request(conn, request);
     frame_free(request);
     return true;
 }
@@ -96,7 +86,7 @@ static void retract(struct conn *conn, struct evbuffer *held, const char *why)
         if (reply->body_case == WIRE__REPLY__BODY_WELCOME)
             send_reply(conn, reply);
         else if (reply->id)
-            send_error(conn, reply->id, CODE_DAEMON, why);
+            conn_refuse(conn, reply->id, CODE_DAEMON, why);
         frame_free(message);
     }
     frame_reader_clear(&reader);
@@ -104,6 +94,7 @@ static void retract(struct conn *conn, struct evbuffer *held, const char *why)
 
 static void closed(struct conn *conn)
 {
+    admin_forget(conn);
     frame_reader_clear(&((struct framed_conn *)conn)->reader);
 }
 

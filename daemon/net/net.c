@@ -69,6 +69,18 @@ void conn_send(struct conn *conn, const void *data, size_t size)
     make_due(conn);
 }
 
+void conn_refuse(struct conn *conn, uint64_t id, enum code code, const char *message)
+{
+    Wire__Cause cause = WIRE__CAUSE__INIT;
+    cause.code = code;
+    cause.message = (char *)message;
+    cause.rank = -1;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.id = id;
+    reply.error = &cause;
+    conn->protocol->reply(conn, &reply);
+}
+
 void conn_wake(struct conn *conn)
 {
     event_active(conn->readable, 0, 0);
@@ -170,7 +182,7 @@ static void set_deadline(struct conn *conn)
 {
     if (!conn->greeted)
         return;
-    if (conn->expected || evbuffer_get_length(conn->in) || evbuffer_get_length(conn->out))
+    if (conn->expected || conn->is_reading_backup || evbuffer_get_length(conn->in) || evbuffer_get_length(conn->out))
         daemon_timer(conn->deadline, conn->net->config->dead_ms);
     else
         event_del(conn->deadline);

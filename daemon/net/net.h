@@ -9,6 +9,7 @@
 #include "daemon/base/log.h"
 #include "daemon/core/core.h"
 #include "proto/base/address.h"
+#include "proto/codes.h"
 #include "proto/limits.h"
 
 #include <event2/buffer.h>
@@ -33,7 +34,8 @@ struct protocol {
 struct net {
     struct event_base *base;
     const struct config *config;
-    struct core *core;                    /* NULL only while there are no connections */
+    struct core *core; /* NULL only while there are no connections */
+    struct admin *admin;
     SSL_CTX *tls;                         /* NULL without a key */
     SSL_CTX *previous_tls;                /* NULL unless the key is being changed */
     struct conn *strangers, *greeted;     /* each oldest first */
@@ -41,7 +43,8 @@ struct net {
     struct port_exchange *port_exchanges; /* Vowpal Wabbit's */
     char vw_refusal[LIMIT_MESSAGE];       /* the last, for status: a node cannot be told why */
     uint64_t connections, turned_away;
-    bool cannot_store; /* from a failed commit until the disk takes a write again */
+    struct core_totals last_totals; /* for monitoring while there is no core */
+    bool cannot_store;              /* from a failed commit until the disk takes a write again */
     struct log_limit complaints;
 };
 
@@ -53,9 +56,10 @@ struct conn {
     SSL *ssl;
     struct core_caller caller; /* set before its first request */
     struct evbuffer *in;
-    bool greeted;  /* the core has accepted a request */
-    bool expected; /* set by the protocol while the peer owes it a message */
-    bool closing;  /* since conn_finish */
+    bool greeted;           /* the core has accepted a request */
+    bool expected;          /* set by the protocol while the peer owes it a message */
+    bool is_reading_backup; /* so it owes the request for the next piece */
+    bool closing;           /* since conn_finish */
     /* The rest is private. */
     bool started, paused, broken, is_due;
     core_time opened;
@@ -83,6 +87,7 @@ bool net_evict(struct net *net);
 void conn_send(struct conn *conn, const void *data, size_t size);
 void conn_wake(struct conn *conn); /* has `step` called soon */
 void conn_request(struct conn *conn, const Wire__Request *request);
+void conn_refuse(struct conn *conn, uint64_t id, enum code code, const char *message);
 void conn_finish(struct conn *conn);                     /* leaves the core now, and closes once all is sent */
 void conn_turn_away(struct conn *conn, const char *why); /* logs, counts and finishes */
 

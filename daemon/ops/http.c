@@ -20,6 +20,7 @@ enum {
 };
 
 #define TEXT "text/plain; charset=utf-8"
+#define CANNOT_STORE "the daemon cannot store its state; see its log"
 
 __asm__(".pushsection .rodata\n"
         "STATUS_PAGE: .incbin \"daemon/ops/page.html\"\n"
@@ -52,7 +53,7 @@ static void serve_page(struct exchange *exchange)
 static void serve_health(struct exchange *exchange)
 {
     if (exchange->net->cannot_store)
-        fail(exchange, HTTP_SERVUNAVAIL, "the daemon cannot store its state; see its log");
+        fail(exchange, HTTP_SERVUNAVAIL, CANNOT_STORE);
     else
         evbuffer_add_printf(exchange->body, "ok\n");
 }
@@ -82,6 +83,10 @@ static void take_status(void *connection, const Wire__Reply *reply)
 
 static void serve_status(struct exchange *exchange)
 {
+    if (!exchange->net->core) {
+        fail(exchange, HTTP_SERVUNAVAIL, CANNOT_STORE);
+        return;
+    }
     const char *job = evhttp_find_header(&exchange->query, "job");
     const char *page = evhttp_find_header(&exchange->query, "page");
     Wire__StatusRequest status = WIRE__STATUS_REQUEST__INIT;
@@ -136,8 +141,6 @@ static void on_request(struct evhttp_request *request, void *net)
         fail(&exchange, HTTP_BADREQUEST, "the query is malformed");
     } else if (!route) {
         fail(&exchange, HTTP_NOTFOUND, "there are /, /healthz, /metrics and /status.json");
-    } else if (!exchange.net->core) {
-        fail(&exchange, HTTP_SERVUNAVAIL, "the daemon cannot store its state; see its log");
     } else {
         exchange.type = route->type;
         route->serve(&exchange);

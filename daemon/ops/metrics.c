@@ -12,8 +12,9 @@ struct series {
 
 void metrics_write(const struct net *net, struct evbuffer *out)
 {
-    struct core_totals totals;
-    core_totals(net->core, &totals);
+    struct core_totals totals = net->last_totals;
+    if (net->core)
+        core_totals(net->core, &totals);
     const struct series all[] = {
         {"build_info", "The daemon's release.", "{version=\"" COORD_VERSION "\"}", 1},
         {"store_failing", "1 while the daemon cannot store its state.", "", net->cannot_store},

@@ -29,13 +29,15 @@ enum {
     SELECTIONS = 8,              /* job, kind and key are each given or not */
 };
 
-#define RESTORE "restore it from a back-up, or move the directory away to start with no jobs"
+#define RESTORE \
+    "bring back a back-up with 'coordinatord --restore FILE', or start with no jobs after 'coordinatord --reset'"
 
 struct store {
     sqlite3 *db;
     int lock;
     sqlite3_stmt *put, *erase[SELECTIONS];
-    bool failed; /* since the last commit */
+    sqlite3_stmt *freeze; /* a query left unfinished: while there is one, SQLite cannot move its log into the file */
+    bool failed;          /* since the last commit */
     char path[PATH_MAX];
     char fault[LIMIT_MESSAGE];
 };
@@ -101,6 +103,8 @@ static bool create_file(struct store *store)
     snprintf(other, sizeof other, "%s-wal", store->path);
     if (access(other, F_OK) == 0)
         return fail(store, "the state file %s is missing, though its log is there; " RESTORE, store->path);
+    if (faccessat(store->lock, STATE_BEING_RESTORED, F_OK, 0) == 0)
+        return fail(store, "the state file %s is missing, since a restore was cut short; run that again", store->path);
     snprintf(other, sizeof other, "%s-new", store->path);
     unlink(other);
     bool made =
@@ -131,17 +135,30 @@ static bool inspect(struct store *store, int *version)
     return sound || fail(store, "the state file %s is damaged; " RESTORE, store->path);
 }
 
+int store_lock_directory(const char *directory, char *why, size_t why_size)
+{
+    int lock = -1;
+    if ((mkdir(directory, 0700) && errno != EEXIST) ||
+        (lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 || access(directory, W_OK))
+        snprintf(why, why_size, "cannot use the state directory %s: %s; choose another with --state-dir", directory,
+                 strerror(errno));
+    else if (flock(lock, LOCK_EX | LOCK_NB))
+        snprintf(why, why_size, "cannot lock the state directory %s: %s", directory,
+                 errno == EWOULDBLOCK ? "it is in use by another coordinatord, which must be stopped first"
+                                      : strerror(errno));
+    else
+        return lock;
+    if (lock >= 0)
+        close(lock);
+    return -1;
+}
+
 static bool open_file(struct store *store, const char *directory)
 {
-    if (snprintf(store->path, sizeof store->path, "%s/state.db", directory) >= PATH_MAX)
+    if (snprintf(store->path, sizeof store->path, "%s/" STATE_FILE, directory) >= PATH_MAX)
         return fail(store, "the state directory's path is too long");
-    if ((mkdir(directory, 0700) && errno != EEXIST) ||
-        (store->lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 || access(directory, W_OK))
-        return fail(store, "cannot use the state directory %s: %s; choose another with --state-dir", directory,
-                    strerror(errno));
-    if (flock(store->lock, LOCK_EX | LOCK_NB))
-        return fail(store, "cannot lock the state directory %s: %s", directory,
-                    errno == EWOULDBLOCK ? "it is in use by another coordinatord" : strerror(errno));
+    if ((store->lock = store_lock_directory(directory, store->fault, sizeof store->fault)) < 0)
+        return false;
     if (access(store->path, F_OK) && errno == ENOENT && !create_file(store))
         return false;
     if (!check(store, sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL)))
@@ -180,6 +197,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
+    store_thaw(store);
     sqlite3_finalize(store->put);
     for (int i = 0; i < SELECTIONS; i++)
         sqlite3_finalize(store->erase[i]);
@@ -278,6 +296,7 @@ bool store_commit(struct store *store)
     if (!store->failed && (sqlite3_get_autocommit(store->db) || run(store, "COMMIT")))
         return true;
     sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL); /* fails where SQLite has already rolled back */
+    store_thaw(store);
     /* On a full disk, emptying the log lets the next transaction use its room. */
     sqlite3_wal_checkpoint(store->db, NULL);
     store->failed = false;
@@ -288,6 +307,48 @@ bool store_probe(struct store *store)
 {
     stamp(store, VERSION);
     return store_commit(store);
+}
+
+static sqlite3_file *file_of(struct store *store)
+{
+    sqlite3_file *file = NULL;
+    sqlite3_file_control(store->db, "main", SQLITE_FCNTL_FILE_POINTER, &file);
+    return file;
+}
+
+bool store_freeze(struct store *store, uint64_t *size)
+{
+    sqlite3_file *file = file_of(store);
+    if (!file->pMethods) {
+        snprintf(store->fault, sizeof store->fault, "it keeps its jobs in memory only");
+        return false;
+    }
+    sqlite3_int64 bytes = 0;
+    bool frozen =
+        check(store, sqlite3_wal_checkpoint_v2(store->db, NULL, SQLITE_CHECKPOINT_FULL, NULL, NULL)) &&
+        check(store, sqlite3_prepare_v2(store->db, "SELECT 1 FROM sqlite_schema", -1, &store->freeze, NULL)) &&
+        check(store, sqlite3_step(store->freeze)) && check(store, file->pMethods->xFileSize(file, &bytes));
+    if (!frozen)
+        store_thaw(store);
+    store->failed = false; /* no change has been lost */
+    *size = (uint64_t)bytes;
+    return frozen;
+}
+
+bool store_read_frozen(struct store *store, uint64_t offset, void *bytes, size_t size)
+{
+    sqlite3_file *file = file_of(store);
+    if (store->freeze && file->pMethods->xRead(file, bytes, (int)size, (sqlite3_int64)offset) == SQLITE_OK)
+        return true;
+    snprintf(store->fault, sizeof store->fault, "%s",
+             store->freeze ? "it cannot read its state file" : "it needed the room on its disk for running jobs");
+    return false;
+}
+
+void store_thaw(struct store *store)
+{
+    sqlite3_finalize(store->freeze);
+    store->freeze = NULL;
 }
 
 const char *store_fault(const struct store *store)

@@ -4,7 +4,15 @@
 
 #include "daemon/core/core.h"
 
+/* In the state directory. */
+#define STATE_FILE "state.db"
+#define STATE_LOG STATE_FILE "-wal"
+#define STATE_BEING_RESTORED "restoring"
+
 struct store;
+
+/* Opens a state directory, made if need be, and keeps daemons out of it. Gives its descriptor, or -1 with `why`. */
+int store_lock_directory(const char *directory, char *why, size_t why_size);
 
 /* Opens the state in `directory`, or in memory if that is NULL, and keeps other daemons out of it. A file that is
  * damaged, foreign or from a newer release is left as it is: the result is then NULL, and `why` says so. */
@@ -24,7 +32,14 @@ bool store_commit(struct store *store);
 /* Whether the disk takes a write that changes nothing. Call it only straight after store_commit. */
 bool store_probe(struct store *store);
 
-/* Why the last store_commit or store_load failed. */
+/* Brings the state file up to date, and then keeps it as it is, so that it can be copied while changes go on: they
+ * gather in its log. Call it only straight after store_commit. A store that needs the log's room thaws by itself, and
+ * reading then fails. */
+bool store_freeze(struct store *store, uint64_t *size);
+bool store_read_frozen(struct store *store, uint64_t offset, void *bytes, size_t size);
+void store_thaw(struct store *store);
+
+/* Why the last call failed. */
 const char *store_fault(const struct store *store);
 
 #endif

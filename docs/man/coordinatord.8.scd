@@ -16,10 +16,17 @@ while it restarts.
 
 *SIGHUP*
 	Reads the configuration again. A bad file is refused, and the old settings
-	stay.
+	stay. *coordctl reload* does the same, and says whether it worked.
 
 *SIGTERM*, *SIGINT*
 	Stops the daemon.
+
+# RESTORING
+
+*coordctl backup* copies the state while jobs run. To bring it back, here or on
+another host, stop the service and its socket, run the daemon with its usual
+*--config* and with *--restore* _FILE_, and start the service. No job id is given
+twice.
 
 # SYSTEMD
 
@@ -39,9 +46,13 @@ _/etc/coordinatord/coordinatord.conf_
 _/etc/credstore/coordinatord.key_
 	The cluster's key. If it exists, systemd passes it as a credential.
 
+_/etc/credstore/coordinatord.previous.key_
+	The key before it, which is also accepted while the key is being changed.
+	A change to either file needs a restart.
+
 _/run/coordinatord/coordinatord.sock_
 	The system socket. With a key, only root and the group _coordinatord_ may
-	use it.
+	use it, unless *local_users* is set or the client has a user's key.
 
 _/var/lib/coordinatord_
 	The state of jobs.

@@ -1,7 +1,7 @@
 #include "tests/fuzz/rig.h"
 
 #include "daemon/base/system.h"
-#include "daemon/store/store.h"
+#include "daemon/net/admin.h"
 #include "proto/limits.h"
 
 #include <signal.h>
@@ -26,6 +26,7 @@ enum action {
 
 struct rig {
     struct net net;
+    struct admin admin;
     struct store *store;
     int fds[CLIENTS];
 };
@@ -62,6 +63,13 @@ void rig_send(int fd, const void *bytes, size_t size)
     send(fd, bytes, size, 0); /* the daemon may have closed it */
 }
 
+static bool reload(void *context, char message[LIMIT_MESSAGE])
+{
+    (void)context;
+    *message = '\0';
+    return true;
+}
+
 static void start_core(struct rig *rig)
 {
     static const Wire__DaemonStatus status = WIRE__DAEMON_STATUS__INIT;
@@ -78,6 +86,8 @@ static void start_core(struct rig *rig)
     struct core_io io = {rig->store, store_put, store_erase, store_load, log_job, daemon_random};
     rig->net.core = core_new(&settings, &io, clock_now);
     require(rig->net.core);
+    rig->admin = (struct admin){.store = rig->store, .reload = reload};
+    rig->net.admin = &rig->admin;
 }
 
 static void turn(struct rig *rig)
@@ -86,6 +96,7 @@ static void turn(struct rig *rig)
     do {
         core_tick(rig->net.core, clock_now);
         require(store_commit(rig->store));
+        admin_send_backup(&rig->admin);
     } while (net_flush(&rig->net));
 }
 

@@ -23,10 +23,18 @@ systemd-tree: systemd-test-deps
 	    libevent-core-2.1-7 libevent-extra-2.1-7 libinih1 libjansson4 libprotobuf-c1 \
 	    libsqlite3-0 libssl3
 
+# The first release's packages, to upgrade from. They are compiled without optimisation, to save time.
+OLD_PACKAGES := build/releases/70ce852-packages
+$(OLD_PACKAGES)/built:
+	$(call say,GIT) git archive 70ce852 | tar -x -C $(@D)
+	@DEB_BUILD_OPTIONS='noopt nostrip' $(MAKE) -s -C $(@D) -o deb-deps deb >/dev/null
+	@touch $@
+
 # In two steps, because two runs of apt cannot overlap.
 test-systemd: systemd-test-deps
-	@$(MAKE) systemd-tree deb all man $(B)/tests/puppet
-	COORD_TREE=$(TREES)/debian-systemd $(PYTEST) -n 3 tests/packaging/test_systemd.py
+	@$(MAKE) systemd-tree deb all man $(B)/tests/puppet $(OLD_PACKAGES)/built
+	COORD_TREE=$(TREES)/debian-systemd COORD_OLD_PACKAGES=$(abspath $(OLD_PACKAGES))/build/deb \
+	    $(PYTEST) -n 4 tests/packaging/test_systemd.py tests/packaging/test_operating.py
 
 test-fresh:
 	@tests/support/install-packages mmdebstrap

@@ -1,97 +1,11 @@
 """The Debian packages under a real systemd. Each test boots a container of its own."""
 
-import json
 import os
 import re
-import shutil
 from pathlib import Path
 
-import pytest
-from harness import PUPPET, ROOT, wait_until
-from manual import example
-
-PACKAGES = ROOT / "build/deb"
-CONFIGURATION = "/etc/coordinatord/coordinatord.conf"
-JOB = "puppet join 'allreduce int32 sum 5' leave"
-
-
-def documented(start):
-    return example("install", start).replace("sudo ", "")
-
-
-class Machine:
-    def __init__(self, sandbox):
-        self.sandbox = sandbox
-        self.container = sandbox.start(ROOT / "tests/support/container", "boot", os.environ["COORD_TREE"])
-        self.init = int(self.container.read_line())
-        self.root = Path(f"/proc/{self.init}/root")
-
-    def command(self, script, user="root"):
-        become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "--reset-env"]
-        return ["nsenter", f"--target={self.init}", "--all", *become, "sh", "-ec", f"cd; {script}"]
-
-    def run(self, script, user="root", status=0):
-        return self.sandbox.run(*self.command(script, user), status=status)
-
-    def output(self, script, user="root"):
-        return self.run(script, user).stdout.strip()
-
-    def show(self, name):
-        return self.output(f"systemctl show --value --property={name} coordinatord")
-
-    def status(self):
-        return json.loads(self.output("coordctl status --json"))
-
-    def wait_journal(self, pattern, match="--unit=coordinatord"):
-        return wait_until(lambda: self.output(f"journalctl --output=cat {match}"), lambda log: re.search(pattern, log))
-
-
-@pytest.fixture
-def bare_machine(sandbox):
-    machine = Machine(sandbox)
-    try:
-        wait_until(lambda: machine.run("systemctl is-system-running", status=None).stdout, "running\n".__eq__)
-        shutil.copy(PUPPET, machine.root / "usr/local/bin")
-        machine.run("useradd --create-home ada")
-        yield machine
-    finally:
-        print(machine.run("journalctl --lines=40", status=None).stdout)
-        machine.container.popen.stdin.close()
-        assert machine.container.wait() == 0
-
-
-@pytest.fixture
-def machine(bare_machine):
-    directory = bare_machine.root / "root/build/deb"
-    directory.mkdir(parents=True)
-    for package in PACKAGES.glob("*.deb"):
-        shutil.copy(package, directory)
-    bare_machine.run(documented("sudo apt install").replace("apt install", "apt-get install -y"))
-    return bare_machine
-
-
-class HeldJob:
-    """An ordinary user's `coordctl run`, whose workers add up numbers whenever the test lets rank 0."""
-
-    def __init__(self, machine, steps):
-        others = "puppet join " + '"allreduce int32 sum 5" ' * steps + "leave"
-        workers = f"if [ $COORD_RANK = 0 ]; then exec puppet; else exec {others} >/dev/null; fi"
-        self.machine = machine
-        self.run = machine.sandbox.start(*machine.command(f"coordctl run -n 3 -- sh -c '{workers}'", "ada"))
-        self.id = int(self.do("join").split()[-1])
-
-    def do(self, command):
-        self.run.send(command)
-        return self.run.read_line()
-
-    def step(self):
-        assert self.do("allreduce int32 sum 1").endswith("ok 11")
-
-    def finish(self):
-        assert self.do("leave").endswith("ok")
-        self.run.popen.stdin.close()
-        assert self.run.wait() == 0
-        assert [(job["id"], job["state"]) for job in self.machine.status()["jobs"]] == [(self.id, "succeeded")]
+from harness import ROOT, wait_until
+from machines import CONFIGURATION, JOB, PACKAGES, HeldJob, documented
 
 
 def test_lintian_finds_nothing(sandbox):
@@ -142,8 +56,14 @@ def test_reload_applies_a_good_file_and_refuses_a_bad_one(machine):
     assert "max_open_jobs" in machine.run("coordctl create --size 2", status=1).stderr
     assert machine.show("MainPID") == pid
 
+    machine.run(f"echo >{CONFIGURATION}; chmod 600 {CONFIGURATION}")
+    machine.run("systemctl reload coordinatord", status=1)
+    machine.wait_journal(f"{CONFIGURATION}: Permission denied")
+
     machine.run("systemctl restart coordinatord", status=1)
-    machine.run(f"echo >{CONFIGURATION}; systemctl restart coordinatord; coordctl create --size 2")
+    machine.run(
+        f"chmod 644 {CONFIGURATION}; echo >{CONFIGURATION}; systemctl restart coordinatord; coordctl create --size 2"
+    )
 
 
 def test_a_job_outlives_a_restart_and_an_upgrade(machine):
@@ -173,12 +93,72 @@ def test_a_job_outlives_a_restart_and_an_upgrade(machine):
     job.finish()
 
 
+def test_an_upgrade_from_the_first_release_keeps_jobs_and_waiting_clients(bare_machine):
+    machine = bare_machine
+    machine.take_packages(Path(os.environ["COORD_OLD_PACKAGES"]), "old")
+    machine.take_packages(PACKAGES, "build/deb")
+    machine.run("apt-get install -y ./old/*.deb")
+    machine.run(f"coordctl run -n 2 --name before -- {JOB}", "ada")
+    machine.operate("sudo systemctl stop", "cp -a /var/lib")
+    assert machine.status()["daemon"]["version"] == "0.1.0"
+    job = HeldJob(machine, steps=2)
+    job.step()
+
+    # The old daemon is kept from starting, so the client waits on the socket until the new package starts its own.
+    socket = machine.show("InvocationID", "coordinatord.socket")
+    machine.drop_in("ExecStartPre=/bin/sh -c '! coordinatord --version | grep -qF 0.1.0 || exec sleep infinity'")
+    machine.run("systemctl restart --no-block coordinatord")
+    wait_until(lambda: machine.show("SubState"), "start-pre".__eq__)
+    client = machine.start_waiting_client()
+    machine.run(documented("sudo apt install"))
+    assert client.read_line() == "answered"
+    assert machine.show("InvocationID", "coordinatord.socket") == socket
+    assert machine.status()["daemon"]["version"] != "0.1.0"
+    job.step()
+    job.finish()
+
+    machine.run("rm -r /etc/systemd/system/coordinatord.service.d; systemctl daemon-reload")
+    machine.operate("sudo apt install --allow-downgrades")
+    status = machine.status()
+    assert (status["daemon"]["version"], [job["name"] for job in status["jobs"]]) == ("0.1.0", ["before"])
+
+
+def test_service_and_socket_outlast_any_number_of_failed_starts(machine):
+    machine.drop_in("RestartSec=20ms")
+    machine.run(f"echo nonsense >{CONFIGURATION}; kill {machine.show('MainPID')}")
+    wait_until(lambda: int(machine.show("NRestarts")))
+    client = machine.start_waiting_client()
+    wait_until(lambda: int(machine.show("NRestarts")), lambda count: count > 25)  # past the socket's limit too
+    machine.run(f"echo >{CONFIGURATION}")
+    assert client.read_line() == "answered"
+    assert machine.output(f"coordctl run -n 2 -- {JOB}", "ada").count("ok 10") == 2
+
+
+def test_the_state_directory_is_the_units_unless_the_service_can_keep_another(machine):
+    def ids_after_restart():
+        machine.run("systemctl restart coordinatord")
+        return [job["id"] for job in machine.status()["jobs"]]
+
+    machine.run("coordctl create --size 1; install -d -o coordinatord /srv/state")
+    for directory, why in ("/srv/state", "is not writable"), ("/var/tmp/state", "would be emptied"):
+        machine.run(f"echo 'state_dir = {directory}' >{CONFIGURATION}; systemctl restart coordinatord", status=1)
+        machine.wait_journal(f"state_dir {directory} {why}.*The unit's StateDirectory is /var/lib/coordinatord")
+    machine.run(f"echo >{CONFIGURATION}")
+    assert ids_after_restart() == [1]
+
+    machine.drop_in("StateDirectory=\nStateDirectory=elsewhere")
+    assert ids_after_restart() == []
+    machine.run("test -s /var/lib/elsewhere/state.db")
+    machine.drop_in("ReadWritePaths=/srv/state")
+    machine.run(f"echo 'state_dir = /srv/state' >{CONFIGURATION}")
+    assert ids_after_restart() == []
+    machine.run("test -s /srv/state/state.db")
+
+
 def test_the_watchdog_brings_back_a_frozen_daemon(machine):
     assert machine.show("WatchdogUSec") == "30s"
-    machine.run("""
-        mkdir /etc/systemd/system/coordinatord.service.d
-        printf '[Service]\\nWatchdogSec=3\\n' >/etc/systemd/system/coordinatord.service.d/impatient.conf
-        systemctl daemon-reload; systemctl restart coordinatord""")
+    machine.drop_in("WatchdogSec=3")
+    machine.run("systemctl restart coordinatord")
     job = HeldJob(machine, steps=2)
     frozen, started = machine.show("MainPID"), int(machine.show("ExecMainStartTimestampMonotonic"))
     wait_until(lambda: int(machine.show("WatchdogTimestampMonotonic")) > started + 3_000_000)

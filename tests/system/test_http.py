@@ -80,12 +80,16 @@ def test_metrics_tell_a_retirement_from_a_loss(served):
     assert wait_until(lambda: metrics(served), lambda seen: seen["workers_lost_total"])["workers_retired_total"] == 1
 
 
-def test_health_fails_while_the_state_cannot_be_stored(served):
+def test_health_fails_and_metrics_go_on_while_the_state_cannot_be_stored(served):
     served.create(1)
     limits = resource.prlimit(served.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(served.pid, resource.RLIMIT_FSIZE, (4096, limits[1]))
     assert "cannot store" in served.ctl("create", "--size", 1, status=1).stderr
     assert fetch(served, "/healthz")[0] == 503
+    for _ in range(3):  # each failure leaves the daemon without its jobs in memory for a moment
+        with wire.Client(served.socket) as client:
+            assert client.call(create={"spec": {"size": 1}, "token": b"t" * 16}).error.code == Code.DAEMON
+        assert metrics(served)["store_failing"] == 1 and fetch(served, "/")[0] == 200
     resource.prlimit(served.pid, resource.RLIMIT_FSIZE, limits)
     wait_until(lambda: fetch(served, "/healthz"), lambda seen: seen[0] == 200)
     assert served.create(1) == 2

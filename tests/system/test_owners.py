@@ -122,11 +122,13 @@ def test_every_request_that_names_anothers_job_is_refused(cluster):
         "launch": {"job": ref, "part": part},
         "feed": {"job": ref},
         "vw_node": {"job": job},
+        "backup": {},
+        "reload": {},
     }
     replies = talk("bob", *({kind: body} for kind, body in requests.items()))
     assert [reply.error.code for reply in replies] == [Code.ACCESS] * len(requests)
     # A new kind of request must be added above, unless it names no job or acts only on the sender's own seat.
-    others = {"hello", "status", "drain", "backup", "heartbeat", "shared", "members"}
+    others = {"hello", "status", "drain", "heartbeat", "shared", "members"}
     assert {field.name for field in wire.Request.DESCRIPTOR.oneofs_by_name["body"].fields} - others == set(requests)
 
 

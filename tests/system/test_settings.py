@@ -29,6 +29,19 @@ def test_a_bad_setting_stops_the_start_with_file_line_and_cause(sandbox):
     assert not daemon.state_dir.exists()
 
 
+def test_a_comment_that_could_be_more_of_a_path_is_named(sandbox):
+    def check(line):
+        return sandbox.run(COORDINATORD, "--check", "--config", "/dev/stdin", input=line).stderr
+
+    assert "stdin:1: state_dir is '/data/a', and '; b' is taken for a comment" in check("state_dir = /data/a ; b")
+    assert "state_dir is '/data/run', and '#2' is taken for a comment" in check("state_dir = /data/run #2")
+    assert check("state_dir = /data/a;b#c # the large disk; see below\ndead_after = 9 ;seconds") == ""
+
+
+def test_another_services_state_directory_is_not_taken(sandbox):
+    assert sandbox.daemon(prefix=["env", "STATE_DIRECTORY=/var/lib/other", "SYSTEMD_EXEC_PID=1"]).create(1) == 1
+
+
 def test_bad_flags_are_named(sandbox):
     for flags, status, why in [
         (["--listen", "26540"], 1, "--listen: '26540' must be host:port"),
@@ -92,6 +105,22 @@ def test_a_reload_applies_good_settings_and_keeps_the_old_ones_otherwise(daemon)
         client.ask(create={**create, "token": b"b" * 16})
     with wire.Client(daemon.ready["listen"]) as client:
         assert client.welcome.heartbeat_ms == 100
+
+
+def test_coordctl_reload_tells_what_the_daemon_made_of_the_file(daemon):
+    def reload_with(status, **settings):
+        daemon.settings.update(settings)
+        daemon.write_config()
+        return daemon.ctl("reload", status=status).stderr
+
+    assert reload_with(0, max_open_jobs=1, listen="127.0.0.1:0") == ""
+    daemon.create(1)
+    assert re.search(
+        r"conf:\d+: dead_after: 'soon' .* old settings stay", reload_with(1, max_open_jobs=2, dead_after="soon")
+    )
+    assert "max_open_jobs" in daemon.ctl("create", "--size", 1, status=1).stderr
+    assert "need a restart" in reload_with(0, dead_after=9, listen="off")
+    daemon.create(1)
 
 
 def test_a_service_manager_hears_of_readiness_life_and_the_stop(sandbox):

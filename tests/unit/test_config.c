@@ -29,6 +29,7 @@ static const char *const SPELLINGS[] = {
     "\ufeff# a note\ndead_after = 7.5\nlisten = [::1]:9",
     "  dead_after = 7.5\n\t listen = [::1]:9  \n",
     "dead_after = 7.5 # seconds\n\n# listen = off\nlisten = [::1]:9 ; local\n",
+    "; a note\ndead_after = 7.5 ;seconds\nlisten = [::1]:9\t;\nvw_allow = 10.0.0.0/8 ; the racks\n",
 };
 
 START_TEST(spellings_mean_the_same)
@@ -56,6 +57,9 @@ static const struct {
     {"state_dir = \"/a\"\n", "f.conf:1: state_dir: '\"/a\"' must be an absolute path, without quotes"},
     {"vw_allow = 10.0.0.0/33\n", "f.conf:1: vw_allow: '10.0.0.0/33' must be IPv4 networks"},
     {"trust_everyone_on_the_network = 1\n", "f.conf:1: trust_everyone_on_the_network: '1' must be yes or no"},
+    {"state_dir = /data/a ;b\n", "f.conf:1: state_dir: ';b' would be dropped as a comment"},
+    {"revoked_users = alice ; bob\r\n", "f.conf:1: revoked_users: '; bob' would be dropped as a comment"},
+    {"vw_allow = 10.0.0.0/8 ; 192.0.2.7; x\n", "f.conf:1: vw_allow: '; 192.0.2.7; x' would be dropped"},
     {"[daemon]\ndead_after = 9\n", "f.conf:2: there are no sections"},
     {"listen =\u00a0off\n", "f.conf:1: the line has a no-break space"},
     {"words\nother = 1\n", "f.conf:1: expected 'setting = value'"},

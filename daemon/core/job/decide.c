@@ -138,7 +138,9 @@ static bool may_blame_newcomers(const struct job *job)
 static void end_if_fatal(const struct situation *situation, struct decision *decision)
 {
     const Wire__Cause *fatal = situation->job->fatal;
-    if (fatal)
+    if (fatal && fatal->code == CODE_NO_JOB) /* our copy of it is out of date, and it goes on without us */
+        decision_end_job(decision, JOB_UNKNOWN, cause_copy(fatal));
+    else if (fatal)
         decision_end_job(decision, fatal->code == CODE_CANCELLED ? JOB_CANCELLED : JOB_FAILED, cause_copy(fatal));
 }
 

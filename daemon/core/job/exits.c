@@ -73,7 +73,6 @@ static uint64_t count_restarts(struct job *job, const Wire__Exited *exited)
     if (!own)
         return (uint64_t)exited->restarts + 1;
     own->restarts = exited->restarts + 1;
-    job_save(job);
     uint64_t restarts = 0;
     for (const struct part *part = job->parts; part; part = part->next)
         restarts += part->record->restarts;
@@ -94,8 +93,9 @@ void note_exit(struct job *job, const Wire__Exited *exited, Wire__Standing *answ
         job->launcher_restarts = restarts > retirements ? restarts - retirements : 0;
     } else {
         job->record->exits.data[exited->rank] = failed ? PROCESS_FAILED : PROCESS_SUCCEEDED;
-        job_save(job);
     }
+    job_advance_revision(job);
+    job_save(job);
 }
 
 void note_loss_of_part(struct job *job, struct part *part, const Wire__Cause *cause)

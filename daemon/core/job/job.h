@@ -113,6 +113,8 @@ struct core_client {
     core_sender *send;
     void *connection;
     bool greeted;
+    bool keeps_revision; /* this and the next are from its Hello */
+    uint64_t revision;
     struct seat *seat;    /* if it has joined a job that is still open */
     struct input *draft;  /* a file list that belongs to no job, for a dry run */
     uint64_t foreign_job; /* an id by which it means a job of a state that was lost, and not ours of that id */

@@ -77,6 +77,13 @@ void core_log(struct core *core, int priority, const struct job *job, int rank, 
     core->io.log(core->io.context, priority, job ? job->id : 0, job ? job->spec->name : "", rank, text);
 }
 
+void core_send(struct core_client *client, Wire__Reply *reply)
+{
+    const struct job *own = client->seat ? client->seat->job : client->watches[WATCH_LAUNCHER].job;
+    reply->revision = own ? own->record->revision : 0;
+    client->send(client->connection, reply);
+}
+
 void core_reply(struct core_client *client, const Wire__Request *request, Wire__Reply *reply)
 {
     Wire__Reply bare = WIRE__REPLY__INIT;
@@ -84,7 +91,7 @@ void core_reply(struct core_client *client, const Wire__Request *request, Wire__
         return;
     reply = reply ? reply : &bare;
     reply->id = request->id;
-    client->send(client->connection, reply);
+    core_send(client, reply);
 }
 
 void core_refuse(struct core_client *client, const Wire__Request *request, uint32_t code, const char *format, ...)

@@ -25,6 +25,9 @@ void set_cause(Wire__Cause **field, Wire__Cause *cause);
 
 typedef void request_handler(struct core *core, struct core_client *client, const Wire__Request *request);
 
+/* Sends a reply or news, with the revision of the client's own job. */
+void core_send(struct core_client *client, Wire__Reply *reply);
+
 /* Answer a request; `reply` may be NULL for a bare acknowledgement. */
 void core_reply(struct core_client *client, const Wire__Request *request, Wire__Reply *reply);
 void core_refuse(struct core_client *client, const Wire__Request *request, uint32_t code, const char *format, ...)

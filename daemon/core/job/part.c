@@ -54,6 +54,7 @@ struct part *part_add(struct job *job, const Wire__Part *offer)
     record->parts = must(reallocarray(record->parts, record->n_parts + 1, sizeof *record->parts));
     record->parts[record->n_parts++] = copy;
     job->last_arrival = job->core->now;
+    job_advance_revision(job);
     job_save(job);
     return job_track_part(job, copy);
 }
@@ -72,6 +73,7 @@ void part_take_over(struct job *job, struct part *part, const Wire__Part *offer)
     for (uint32_t rank = record->first_rank; rank < record->first_rank + record->count; rank++)
         if (policy_shrinks(job) && job->record->exits.data[rank] == PROCESS_FAILED)
             job->record->exits.data[rank] = PROCESS_RUNNING;
+    job_advance_revision(job);
     job_save(job);
 }
 
@@ -86,6 +88,7 @@ void part_remove(struct job *job, struct part *part)
     DL_DELETE(job->parts, part);
     frame_free(part->record);
     free(part);
+    job_advance_revision(job);
     job_save(job);
 }
 
@@ -106,6 +109,7 @@ void parts_assign_ranks(struct job *job)
     for (size_t i = 1; i < record->n_parts; i++)
         record->parts[i]->first_rank = record->parts[i - 1]->first_rank + record->parts[i - 1]->count;
     record->parts_started = true;
+    job_advance_revision(job);
     job_save(job);
 }
 

@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 /* In the order of StoredJob.state. A finishing job is stored as running or recovering, with `finished` set. */
@@ -197,6 +198,11 @@ void job_remove(struct job *job)
     free(job->late);
     free(job->refusal);
     free(job);
+}
+
+void job_advance_revision(struct job *job)
+{
+    job->record->revision = MAX(job->record->revision, job->core->counters->fresh_above) + 1;
 }
 
 void job_save(struct job *job)

@@ -30,6 +30,9 @@ void job_remove(struct job *job);
 
 void job_save(struct job *job);
 
+/* See revision.h. The caller stores the new revision, in the job's record or in one of its shared state. */
+void job_advance_revision(struct job *job);
+
 /* Its state in status, which shows a finishing job as running or, if its generation has ended, recovering. */
 const char *job_state_name(const struct job *job);
 

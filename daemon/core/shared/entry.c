@@ -1,5 +1,6 @@
 #include "daemon/core/shared/entry.h"
 
+#include "daemon/core/job/table.h"
 #include "proto/codes.h"
 
 #include <stdlib.h>
@@ -33,6 +34,8 @@ void entry_store(struct core *core, struct entry *entry, Wire__StoredShared *sto
 {
     if (!*record)
         *record = ++entry->job->shared->last_record;
+    job_advance_revision(entry->job);
+    stored->revision = entry->job->record->revision;
     stored->generation = entry->job->generation;
     stored->group = entry->group;
     stored->name = entry->name;

@@ -1,6 +1,7 @@
 /* A job's table of named entries: finding and loading them, and clearing them for a new generation. */
 #include "daemon/core/shared/shared.h"
 
+#include "daemon/core/job/revision.h"
 #include "daemon/core/shared/entry.h"
 #include "proto/base/text.h"
 #include "proto/codes.h"
@@ -106,6 +107,8 @@ void handle_shared(struct core *core, struct core_client *client, const Wire__Re
         core_refuse(client, request, CODE_REFUSED, "shared state is only for the workers of a running generation");
         return;
     }
+    if (job_withhold_shared(seat, request))
+        return;
     shared_open(seat->job);
     catch_up(core, seat->job);
     struct entry *entry = entry_find(seat->job, &call, kind_asked(asked), asked->group, asked->name);
@@ -140,6 +143,8 @@ bool shared_load(struct job *job, const struct core_record *record)
     bool sound = stored && kind_stored(stored) != UNKNOWN && !text_name_fault(stored->name);
     if (sound) {
         shared_open(job);
+        if (stored->revision > job->record->revision)
+            job->record->revision = stored->revision;
         if (record->key > job->shared->last_record)
             job->shared->last_record = record->key;
         if (record->kind == RECORD_SHARED && stored->generation != job->generation) {
