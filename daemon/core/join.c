@@ -1,7 +1,6 @@
 #include "daemon/core/join.h"
 
 #include "daemon/core/create.h"
-#include "daemon/core/drain.h"
 #include "daemon/core/job/admission.h"
 #include "daemon/core/job/facts.h"
 #include "daemon/core/job/owner.h"
@@ -14,6 +13,7 @@
 #include "daemon/core/load.h"
 #include "daemon/core/plan/input.h"
 #include "daemon/core/restore.h"
+#include "daemon/core/retiring.h"
 #include "daemon/core/settle.h"
 #include "daemon/core/standing.h"
 #include "proto/codes.h"

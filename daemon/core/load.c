@@ -1,11 +1,11 @@
 #include "daemon/core/load.h"
 
-#include "daemon/core/drain.h"
 #include "daemon/core/job/facts.h"
 #include "daemon/core/job/owner.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/plan/input.h"
+#include "daemon/core/retiring.h"
 #include "daemon/core/shared/shared.h"
 #include "proto/codes.h"
 #include "proto/frame.h"

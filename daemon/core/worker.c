@@ -1,12 +1,12 @@
 #include "daemon/core/worker.h"
 
-#include "daemon/core/drain.h"
 #include "daemon/core/job/facts.h"
 #include "daemon/core/job/policy.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
 #include "daemon/core/members.h"
+#include "daemon/core/retiring.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 
