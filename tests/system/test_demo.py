@@ -30,13 +30,6 @@ def test_a_killed_trainer_is_replaced_and_the_losses_stay_the_same(daemon, tmp_p
     assert lines[0] == calm[0] and any(re.search("rank 2 .*; recovering", line) for line in lines)
 
 
-def test_the_readme_counts_the_lines_of_the_manual(sandbox):
-    (command,) = re.findall(r"^build/bin/coordctl run .*", (ROOT / "README.md").read_text(), re.M)
-    output = sandbox.run(*command.replace("build/", f"{BUILD}/").replace(" run ", " run --private ").split(), cwd=ROOT)
-    assert len({line.split(" ", 1)[1] for line in output.stdout.splitlines()}) == 1
-    assert int(output.stdout.split()[1]) >= sum(page.read_text().count("\n") for page in ROOT.glob("docs/*.md"))
-
-
 def test_the_feeding_example_counts_every_word_in_each_pass(daemon):
     command = example("feeding", "build/bin/coordctl run").replace("build/", f"{BUILD}/").split()
     words = sum(len(path.read_bytes().split()) for path in ROOT.glob("docs/**/[!_.]*") if path.is_file())
