@@ -8,7 +8,7 @@ import pytest
 from conftest import PACKAGE
 from harness import BUILD, ROOT
 
-PAGES = ["workers", "recovery"]
+PAGES = ["messages", "python", "recovery", "shared-state", "workers"]
 
 
 @pytest.mark.parametrize("page", PAGES)
