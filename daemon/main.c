@@ -5,6 +5,7 @@
 #include "proto/limits.h"
 
 #include <getopt.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -60,6 +61,8 @@ static void prepare_process(void)
     /* A closed peer and a limit on file size are errors to handle, not reasons to die. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* Left to itself malloc would raise this, and large buffers would leave gaps in the heap that no budget counts. */
+    mallopt(M_MMAP_THRESHOLD, 256 << 10);
     umask(077); /* the state holds the secrets of running jobs */
 }
 

@@ -59,7 +59,7 @@ static bool mark_restored(struct restore *restore, const char *directory)
     struct store *store = store_open(directory, restore->why, sizeof restore->why);
     if (!store)
         return false;
-    struct core_io io = {store, store_put, store_erase, store_load, log_job, daemon_random};
+    struct core_io io = store_io(store);
     struct core *core = core_new(&(struct core_settings){0}, &io, daemon_now());
     if (core) {
         core_mark_restored(core);

@@ -10,6 +10,7 @@
 #include "daemon/ops/http.h"
 #include "daemon/store/store.h"
 #include "daemon/vw/vw.h"
+#include "proto/base/memory.h"
 #include "proto/base/text.h"
 #include "proto/base/tls.h"
 #include "proto/limits.h"
@@ -59,6 +60,28 @@ static void notify(const struct server *server, const char *state)
         sd_notify(0, state);
 }
 
+/* The quarter that is left is for the kernel's socket buffers and cache, and for gaps in the heap. */
+static uint64_t default_memory_budget(void)
+{
+    uint64_t capacity = (uint64_t)memory_capacity();
+    return MAX(capacity / 4 * 3, LEAST_MEMORY_BUDGET);
+}
+
+/* A third, since a change takes room in the log as well as in the file, and others use the disk too. */
+static uint64_t default_disk_budget(const struct server *server)
+{
+    uint64_t capacity = server->flags->ephemeral ? default_memory_budget() : store_capacity(server->store);
+    return capacity / 3 + 1;
+}
+
+static void choose_budgets(struct server *server)
+{
+    if (!server->config.memory_budget)
+        server->config.memory_budget = default_memory_budget();
+    if (!server->config.disk_budget)
+        server->config.disk_budget = default_disk_budget(server);
+}
+
 static struct core_settings settings_of(const struct server *server)
 {
     return (struct core_settings){
@@ -67,6 +90,10 @@ static struct core_settings settings_of(const struct server *server)
         .dead_ms = server->config.dead_ms,
         .max_open_jobs = server->config.max_open_jobs,
         .max_ended_jobs = server->config.max_ended_jobs,
+        .memory_budget = server->config.memory_budget,
+        .disk_budget = server->config.disk_budget,
+        .descriptors = (uint64_t)sysconf(_SC_OPEN_MAX),
+        .user_share = server->config.user_share,
         .revoked_users = server->config.revoked_users,
         .network = server->network,
         .daemon = &server->status,
@@ -76,7 +103,7 @@ static struct core_settings settings_of(const struct server *server)
 static bool build_core(struct server *server)
 {
     struct core_settings settings = settings_of(server);
-    struct core_io io = {server->store, store_put, store_erase, store_load, log_job, daemon_random};
+    struct core_io io = store_io(server->store);
     server->net.core = core_new(&settings, &io, daemon_now());
     server->deadline = CORE_NEVER;
     if (!server->net.core)
@@ -236,6 +263,7 @@ static bool reload(void *context, char message[LIMIT_MESSAGE])
     if (*message)
         log_say(LOG_WARNING, "%s", message);
     server->config = config;
+    choose_budgets(server);
     struct core_settings settings = settings_of(server);
     if (server->net.core)
         core_configure(server->net.core, &settings);
@@ -374,6 +402,7 @@ static bool start(struct server *server)
         return false;
     }
     server->admin = (struct admin){.store = server->store, .reload = reload, .context = server};
+    choose_budgets(server);
     address_network(server->network);
     server->status.version = COORD_VERSION;
     server->status.pid = getpid();

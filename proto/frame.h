@@ -25,18 +25,20 @@ void *frame_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, 
 /* Puts frames together from a stream that gives them in pieces. All zero is a reader before its first byte. */
 struct frame_reader {
     uint8_t header[FRAME_HEADER];
-    uint8_t *body; /* NULL while the header is being read */
-    size_t filled; /* of the header, or of the body */
+    uint8_t *body;      /* NULL while the header is being read */
+    size_t filled;      /* of the header, or of the body */
+    size_t most_memory; /* that unpacking the next frame may take; 0 for no limit of the caller's */
 };
 
 /* Gives up to `size` bytes. Returns their number, which is 0 if there are none for now, or -1 if the stream has ended.
  */
 typedef ssize_t frame_source(void *context, void *to, size_t size);
 
-/* After any but the first two, the stream is of no further use. */
+/* After any but the first three, the stream is of no further use. */
 enum frame_result {
     FRAME_READY,
     FRAME_PENDING,
+    FRAME_TOO_COSTLY, /* for most_memory; the frame has been dropped */
     FRAME_ENDED,
     FRAME_TOO_LONG,
     FRAME_MALFORMED,
@@ -58,6 +60,9 @@ void frame_reader_clear(struct frame_reader *reader);
 
 /* A deep copy, or NULL if memory ran out. */
 void *frame_copy(const void *message);
+
+/* About how much memory a copy takes, and no less. Accepts NULL. */
+size_t frame_memory(const void *message);
 
 /* Frees what frame_unpack or frame_copy returned. Accepts NULL. */
 void frame_free(void *message);

@@ -2,8 +2,8 @@
 # run alone, with VARIANT=.
 # PYTEST_FLAGS reaches pytest, as in: make test-system PYTEST_FLAGS='-k restart'
 
-PACKAGES += check python3-pytest python3-pytest-xdist python3-protobuf protobuf-compiler iproute2
-.PHONY: test test-sanitizers test-unit test-system test-programs test-demo soak
+PACKAGES += check python3-pytest python3-pytest-xdist python3-protobuf protobuf-compiler iproute2 openssl
+.PHONY: test test-sanitizers test-unit test-system test-programs test-demo soak soak-budgets
 # Tests spend much of their time waiting for deadlines, so more run at once than there are cores.
 TEST_JOBS ?= 4
 
@@ -36,6 +36,9 @@ test-system: test-programs
 SOAK_FAULTS ?= 10000
 soak: test-programs
 	CHAOS_FAULTS=$(SOAK_FAULTS) $(PYTEST) -n 8 tests/system/test_chaos.py
+
+soak-budgets: test-programs
+	SOAK_SECONDS=600 $(PYTEST) -s tests/system/test_budgets_soak.py
 
 test-demo: all build/data/train.csv build/data/test.csv
 	@$(MAKE) -s demo | awk '{ print } END { exit !($$2 == "accuracy" && $$3 >= 0.835) }'

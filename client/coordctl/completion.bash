@@ -18,7 +18,7 @@ _coordctl_jobs() {
 # The drained hosts.
 _coordctl_drained() {
     timeout 1 "$@" --json 2>/dev/null |
-        sed -En '/^  "drained_hosts"/,${/^ {4}"(.+)",?$/!d; s//\1/; s/\\(.)/\1/g; p;}'
+        sed -En '/^  "drained_hosts": \[$/,/^  \]/{/^ {4}"(.+)",?$/!d; s//\1/; s/\\(.)/\1/g; p;}'
 }
 
 # The hosts of the newest open jobs' workers; each job costs a request.

@@ -95,13 +95,28 @@ static void view_daemon(FILE *out, const Wire__DaemonStatus *daemon)
     print_line(out, "coordinatord %s, pid %" PRIu32 ", up %s", daemon->version, daemon->pid,
                time_between(daemon->started_ms, 0).text);
     print_line(out, "Listening: %s", places);
-    fputc('\n', out);
+}
+
+static void view_usage(FILE *out, const Wire__Usage *usage)
+{
+    print_line(out,
+               "%s%s: memory %s of %s, disk %s of %s, open jobs %" PRIu64 " of %" PRIu64 ", connections %" PRIu64
+               " of %" PRIu64,
+               *usage->user ? "Share of " : "Budget", usage->user, short_size(usage->memory).text,
+               short_size(usage->memory_limit).text, short_size(usage->disk).text, short_size(usage->disk_limit).text,
+               usage->open_jobs, usage->open_jobs_limit, usage->connections, usage->connections_limit);
 }
 
 coord_status view_jobs(const struct view *view, const Wire__Status *status)
 {
     if (status->daemon)
         view_daemon(view->out, status->daemon);
+    if (status->total)
+        view_usage(view->out, status->total);
+    for (size_t i = 0; i < status->n_shares; i++)
+        view_usage(view->out, status->shares[i]);
+    if (status->daemon)
+        fputc('\n', view->out);
     if (!status->n_jobs)
         print_line(view->out, "No jobs.");
     struct table table = {0};

@@ -186,7 +186,7 @@ static void hang_up(struct session *session, coord_status status)
     pthread_mutex_unlock(&session->lock);
 
     bool permanent = status == COORD_ERR_ACCESS || status == COORD_ERR_PROTOCOL || status == COORD_ERR_ARGUMENT ||
-                     (status == COORD_ERR_SYSTEM && !session->ever_connected);
+                     ((status == COORD_ERR_SYSTEM || status == COORD_ERR_LIMIT) && !session->ever_connected);
     bool refused = tried_all && status != COORD_ERR_TIMEOUT && !session->patient && !session->ever_connected;
     if (permanent || refused) {
         give_up(session, status);

@@ -3,6 +3,7 @@
 #include "client/base/descriptor.h"
 #include "client/base/error.h"
 #include "client/group/group.h"
+#include "proto/base/memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -62,65 +63,13 @@ coord_status heap_move(struct heap *heap, int fd, size_t offset, coord_group *gr
     return status;
 }
 
-/* The number after `key` at the start of a line of a kernel's file, or `otherwise`. */
-static int64_t read_number(const char *directory, const char *name, const char *key, int64_t otherwise)
-{
-    char path[PATH_MAX], line[128], *end;
-    FILE *file = snprintf(path, sizeof path, "%s/%s", directory, name) < PATH_MAX ? fopen(path, "re") : NULL;
-    if (!file)
-        return otherwise;
-    while (fgets(line, sizeof line, file))
-        if (!strncmp(line, key, strlen(key))) {
-            int64_t number = strtoll(line + strlen(key), &end, 10);
-            otherwise = end > line + strlen(key) ? number : otherwise;
-            break;
-        }
-    fclose(file);
-    return otherwise;
-}
-
-/* The least room in a control group and those above it. Cached files count as room, since the kernel drops them. */
-static int64_t room_in_control_group(const char *path, bool unified)
-{
-    char directory[PATH_MAX];
-    const char *root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
-    snprintf(directory, sizeof directory, "%s%s/", root, path);
-    int64_t room = INT64_MAX;
-    for (char *slash; (slash = strrchr(directory + strlen(root), '/'));) {
-        *slash = '\0';
-        int64_t limit = read_number(directory, unified ? "memory.max" : "memory.limit_in_bytes", "", INT64_MAX);
-        if (limit > INT64_MAX / 2)
-            continue;
-        int64_t used = read_number(directory, "memory.stat", unified ? "anon " : "total_rss ", 0) +
-                       read_number(directory, "memory.stat", unified ? "shmem " : "total_shmem ", 0);
-        room = MIN(room, limit - used);
-    }
-    return room;
-}
-
-static int64_t room_in_memory(void)
-{
-    int64_t room = read_number("/proc", "meminfo", "MemAvailable:", INT64_MAX >> 12) * 1024;
-    char line[PATH_MAX / 2];
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    while (groups && fgets(line, sizeof line, groups)) {
-        line[strcspn(line, "\n")] = '\0';
-        bool unified = !strncmp(line, "0::/", 4);
-        int64_t here = unified || strstr(line, ":memory:/") ? room_in_control_group(strchr(line, '/'), unified) : room;
-        room = MIN(room, here);
-    }
-    if (groups)
-        fclose(groups);
-    return MAX(room, 0) + read_number("/proc", "meminfo", "SwapFree:", 0) * 1024;
-}
-
 coord_status memory_claim(size_t *allowance, size_t bytes)
 {
     if (bytes <= *allowance) {
         *allowance -= bytes;
         return COORD_OK;
     }
-    size_t room = (size_t)room_in_memory();
+    size_t room = (size_t)memory_room();
     if (room < bytes + ALLOWANCE + SPARE)
         return fail(COORD_ERR_MEMORY, "out of memory: cannot grow the data set by %zu bytes with only %zu MiB left",
                     bytes, room >> 20);

@@ -73,6 +73,36 @@ static const char *parse_count(const char *value, void *field)
     return NULL;
 }
 
+static const char *parse_budget(const char *value, void *field)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    char *unit;
+    uint64_t number = isdigit((unsigned char)*value) ? strtoull(value, &unit, 10) : 0;
+    *(uint64_t *)field = 0;
+    for (size_t i = 0; number && number < 1 << 24 && i < sizeof units / sizeof *units; i++)
+        if (!strcmp(unit + strspn(unit, " "), units[i]))
+            *(uint64_t *)field = number << 10 * (i + 1);
+    bool valid = *(uint64_t *)field || !strcmp(value, "auto");
+    return valid ? NULL : "must be auto, or a whole number of KiB, MiB, GiB or TiB, such as 512 MiB";
+}
+
+static const char *parse_memory_budget(const char *value, void *field)
+{
+    const char *fault = parse_budget(value, field);
+    uint64_t bytes = *(uint64_t *)field;
+    return bytes && bytes < LEAST_MEMORY_BUDGET ? "must be at least 64 MiB" : fault;
+}
+
+static const char *parse_percentage(const char *value, void *field)
+{
+    char *sign;
+    uint64_t number = isdigit((unsigned char)*value) ? strtoull(value, &sign, 10) : 0;
+    if (!number || number > 100 || strcmp(sign, "%") != 0)
+        return "must be a whole percentage from 1% to 100%";
+    *(uint32_t *)field = (uint32_t)number;
+    return NULL;
+}
+
 static const char SEPARATORS[] = ", \t";
 
 static const char *parse_users(const char *value, void *field)
@@ -133,6 +163,9 @@ static const struct setting {
     {"dead_after", parse_seconds, FIELD(dead_ms), "30"},
     {"max_open_jobs", parse_count, FIELD(max_open_jobs), "10000"},
     {"max_ended_jobs", parse_count, FIELD(max_ended_jobs), "10000"},
+    {"memory_budget", parse_memory_budget, FIELD(memory_budget), "auto"},
+    {"disk_budget", parse_budget, FIELD(disk_budget), "auto"},
+    {"user_share", parse_percentage, FIELD(user_share), "25%"},
     {"vw_allow", parse_networks, FIELD(vw_allow), NULL},
     {"vw_join_timeout", parse_seconds, FIELD(vw_join_ms), "600"},
 };

@@ -20,6 +20,10 @@ enum {
     CONFIG_USERS_SIZE = 64 << 10, /* thousands of names; past that it is time to change the cluster's key */
 };
 
+enum {
+    LEAST_MEMORY_BUDGET = 64 << 20 /* twice what an idle daemon counts for itself */
+};
+
 struct networks {
     int count;
     struct {
@@ -36,6 +40,8 @@ struct config {
     } fixed; /* until the next start */
     int64_t heartbeat_ms, unresponsive_ms, dead_ms, vw_join_ms;
     uint32_t max_open_jobs, max_ended_jobs;
+    uint64_t memory_budget, disk_budget; /* bytes; 0 for auto */
+    uint32_t user_share;                 /* percent */
     struct networks vw_allow;
     char previous_key_file[PATH_MAX];
     char revoked_users[CONFIG_USERS_SIZE]; /* each with a space before and after it */

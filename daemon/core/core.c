@@ -30,6 +30,10 @@ enum {
     SWEEP_MS = 100
 };
 
+enum {
+    SPARE_CONNECTIONS = 16 /* that a user may have in a full daemon, to see and cancel their jobs */
+};
+
 static void cancel_jobs_of_revoked_users(struct core *core)
 {
     struct job *job;
@@ -44,6 +48,7 @@ struct core *core_new(const struct core_settings *settings, const struct core_io
     struct core *core = must(calloc(1, sizeof *core));
     core->settings = *settings;
     core->io = *io;
+    core->budget = (struct budget){.settings = &core->settings, .io = &core->io};
     core->now = core->next_sweep = now;
     core->counters = must(frame_copy(&(Wire__StoredCounters)WIRE__STORED_COUNTERS__INIT));
     if (!jobs_load(core)) {
@@ -60,6 +65,8 @@ static void client_free(struct core *core, struct core_client *client)
     core->totals.clients--;
     if (client->draft)
         input_free(client->draft);
+    charge_clear(&client->connection_charge);
+    charge_clear(&client->buffers_charge);
     free(client);
 }
 
@@ -71,6 +78,12 @@ void core_free(struct core *core)
     struct core_client *client, *next;
     DL_FOREACH_SAFE (core->clients, client, next)
         client_free(core, client);
+    struct account *account = core->budget.accounts;
+    HASH_CLEAR(hh, core->budget.accounts);
+    for (struct account *later; account; account = later) {
+        later = account->hh.next;
+        free(account);
+    }
     frame_free(core->counters);
     free(core);
 }
@@ -110,15 +123,32 @@ struct core_client *core_connect(struct core *core, enum core_protocol protocol,
                                  core_sender *send, void *connection)
 {
     struct core_client *client = must(calloc(1, sizeof *client));
-    *client = (struct core_client){.protocol = protocol,
+    *client = (struct core_client){.core = core,
+                                   .protocol = protocol,
                                    .caller = *caller,
                                    .is_revoked = user_is_revoked(core, caller->user),
                                    .send = send,
                                    .connection = connection,
                                    .greeted = protocol == CORE_VW};
+    client->connection_charge.account = client->buffers_charge.account = account_of_user(core, caller->user);
     DL_APPEND(core->clients, client);
     core->totals.clients++;
     return client;
+}
+
+bool core_buffer(struct core_client *client, size_t bytes, char why[LIMIT_MESSAGE])
+{
+    struct cost cost = {.memory = bytes > CORE_FREE_BUFFER ? bytes - CORE_FREE_BUFFER : 0};
+    bool fits = charge_fits(&client->buffers_charge, cost, why);
+    if (fits)
+        charge_set(&client->buffers_charge, cost);
+    client->core->totals.budget_refusals += !fits;
+    return fits;
+}
+
+uint64_t core_memory_room(const struct core_client *client)
+{
+    return account_room(client->buffers_charge.account);
 }
 
 void core_disconnect(struct core *core, struct core_client *client, core_time now)
@@ -129,6 +159,20 @@ void core_disconnect(struct core *core, struct core_client *client, core_time no
     if (client->seat)
         worker_disconnected(client->seat);
     client_free(core, client);
+}
+
+/* The cluster's own clients are never turned away. Nor, for want of memory, are as many as a user's workers and their
+ * launchers make, or they could not come back after a restart. False if it has refused the request. */
+static bool charge_connection(struct core_client *client, const Wire__Request *request)
+{
+    struct charge *charge = &client->connection_charge;
+    struct cost used = charge->account->used.open, count_only = {.connections = 1};
+    struct cost cost = {.memory = sizeof *client + client->caller.connection_memory, .connections = 1};
+    bool is_needed = used.connections < 2 * used.workers + SPARE_CONNECTIONS;
+    if (*client->caller.user && refuse_if_past_budget(client, request, charge, is_needed ? count_only : cost))
+        return false;
+    charge_set(charge, cost);
+    return true;
 }
 
 static bool greet(struct core *core, struct core_client *client, const Wire__Request *request)
@@ -196,6 +240,8 @@ bool core_request(struct core *core, struct core_client *client, const Wire__Req
         refuse_revoked(client);
         return false;
     }
+    if (!client->connection_charge.cost.connections && !charge_connection(client, request))
+        return false;
     if (!client->greeted)
         return greet(core, client, request);
     if (client->seat)
@@ -232,5 +278,7 @@ core_time core_tick(struct core *core, core_time now)
     }
     jobs_unload_ended(core);
     jobs_forget_oldest(core);
+    if (jobs_tidy_ended(core))
+        return now;
     return core->open ? core->next_sweep : CORE_NEVER;
 }

@@ -7,6 +7,7 @@
 #define DAEMON_CORE_CORE_H
 
 #include "daemon/core/job/shell.h"
+#include "proto/limits.h"
 
 struct core;
 struct core_client;
@@ -28,6 +29,13 @@ struct core_client *core_connect(struct core *core, enum core_protocol protocol,
 /* False if the connection should be closed once its replies are out. A connection on which one request has returned
  * true has been greeted. */
 bool core_request(struct core *core, struct core_client *client, const Wire__Request *request, core_time now);
+
+/* Says how many bytes the shell buffers for a client. If that is more than before and its user has no room, nothing
+ * changes, the result is false, and `why` names the budget. */
+bool core_buffer(struct core_client *client, size_t bytes, char why[LIMIT_MESSAGE]);
+
+/* How much more memory its user may take. */
+uint64_t core_memory_room(const struct core_client *client);
 
 /* Frees the client; nothing more is sent to it. */
 void core_disconnect(struct core *core, struct core_client *client, core_time now);

@@ -2,6 +2,7 @@
 
 #include "daemon/core/job/admission.h"
 #include "daemon/core/job/facts.h"
+#include "daemon/core/job/owner.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
 #include "daemon/core/plan/input.h"
@@ -67,20 +68,6 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
             older, cause_new(CODE_LOST, -1, "its workers went before it formed, and a different job took the name"));
         job_settle(older);
     }
-    if (!code && token.len && older && job_is_open(older)) {
-        code = CODE_REFUSED;
-        snprintf(text, sizeof text, "the name \"%s\" is in use by job %" PRIu64, spec->name, older->id);
-    } else if (!code && core->open_count >= core->settings.max_open_jobs) {
-        code = CODE_LIMIT;
-        snprintf(text, sizeof text, "the daemon is at its limit of %u open jobs (max_open_jobs)",
-                 core->settings.max_open_jobs);
-    }
-    if (code) {
-        core_log(core, LOG_NOTICE, NULL, -1, "refused a new job: %s", text);
-        core_refuse(client, request, code, "%s", text);
-        return NULL;
-    }
-
     Wire__StoredJob record = WIRE__STORED_JOB__INIT;
     record.spec = (Wire__JobSpec *)spec;
     record.protocol = client->protocol;
@@ -88,11 +75,25 @@ struct job *job_create(struct core *core, struct core_client *client, const Wire
     record.created_ms = core->now;
     record.token = token;
     record.owner = (char *)owner;
+    struct charge new_charge = {.account = account_of_user(core, owner)};
+    if (!code && token.len && older && job_is_open(older)) {
+        code = CODE_REFUSED;
+        snprintf(text, sizeof text, "the name \"%s\" is in use by job %" PRIu64, spec->name, older->id);
+    } else if (!code && !charge_fits(&new_charge, job_cost(&record), text)) {
+        code = CODE_LIMIT;
+        core->totals.budget_refusals++;
+    }
+    if (code) {
+        core_log(core, LOG_NOTICE, NULL, -1, "refused a new job: %s", text);
+        core_refuse(client, request, code, "%s", text);
+        return NULL;
+    }
+
     if (older && !job_is_open(older))
         record.predecessor = describe_predecessor(older, text);
     struct job *job = job_add(core, ++core->counters->last_job, must(frame_copy(&record)));
     job->loaded = true;
-    job->input = spec->input ? input_new() : NULL;
+    job->input = spec->input ? input_new(job->charge.account) : NULL;
     job->needs_files = job->input != NULL;
     core->totals.jobs_created++;
     core_store(core, 0, RECORD_COUNTER, 0, core->counters);

@@ -79,10 +79,10 @@ static void answer(struct core *core, struct core_client *client, const Wire__Re
                    enum drain_outcome outcome)
 {
     const Wire__Drain *drain = only ? request->drain_job : request->drain;
-    Wire__DrainedJob *jobs = must(calloc(core->open_count + 1, sizeof *jobs));
+    Wire__DrainedJob *jobs = must(calloc(core->budget.total.open.jobs + 1, sizeof *jobs));
     Wire__DrainReply body = WIRE__DRAIN_REPLY__INIT;
     body.was_drained = outcome == DRAIN_CHANGED ? drain->undo : !drain->undo;
-    body.jobs = must(calloc(core->open_count + 1, sizeof *body.jobs));
+    body.jobs = must(calloc(core->budget.total.open.jobs + 1, sizeof *body.jobs));
     const struct job *job;
     DL_FOREACH (core->open, job) {
         if (only && job != only)
@@ -127,6 +127,9 @@ void handle_drain_job(struct core *core, struct core_client *client, const Wire_
     const Wire__Drain *drain = request->drain_job;
     struct job *job = job_find_by_reference(core, client, request, drain->job);
     if (!job)
+        return;
+    bool adds_host = job_is_open(job) && !drain->undo;
+    if (adds_host && refuse_if_past_budget(client, request, &job->charge, charge_plus(&job->charge, LIMIT_HOST, 0)))
         return;
     struct host_list list = {&job->record->drained_hosts, &job->record->n_drained_hosts, LIMIT_JOB_DRAINS};
     enum drain_outcome outcome = job_is_open(job) ? change_list(client, request, drain, list) : DRAIN_UNCHANGED;

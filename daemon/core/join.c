@@ -70,7 +70,7 @@ static bool is_same_spec(const Wire__JobSpec *ours, const Wire__JobSpec *theirs)
 static void forget_files(struct job *job)
 {
     input_free(job->input);
-    job->input = input_new();
+    job->input = input_new(job->charge.account);
     job->needs_files = true;
     core_erase(job->core, job->id, RECORD_FILES, CORE_ALL);
     core_erase(job->core, job->id, RECORD_PLAN, CORE_ALL);
@@ -172,6 +172,24 @@ static struct job *job_to_join(struct core *core, struct core_client *client, co
 }
 
 /* ---- Finding the seat ---- */
+
+/* A worker that has a seat needs no room to come back, unless it brings far more than a worker usually does. */
+static Wire__Cause *check_budget(const struct job *job, const struct seat *seat, const Wire__Join *join)
+{
+    Wire__StoredWorker record = WIRE__STORED_WORKER__INIT;
+    record.identity = join->identity;
+    record.endpoint = join->endpoint;
+    size_t unreachable_memory = join->n_unreachable * sizeof *join->unreachable;
+    if (seat && frame_memory(join->endpoint) + unreachable_memory <= CORE_FREE_BUFFER)
+        return NULL;
+    struct cost cost = seat_cost(&record);
+    cost.memory += unreachable_memory;
+    char why[LIMIT_MESSAGE];
+    if (charge_fits(&(struct charge){.account = job->charge.account}, cost, why))
+        return NULL;
+    job->core->totals.budget_refusals++;
+    return cause_new(CODE_LIMIT, -1, "%s", why);
+}
 
 /* Why the worker cannot join, for the caller to free; NULL if it can. `seat` is NULL if the job does not know it. */
 static Wire__Cause *check_worker(const struct job *job, const struct seat *seat, const Wire__Join *join)
@@ -315,6 +333,7 @@ void handle_join(struct core *core, struct core_client *client, const Wire__Requ
         return;
     struct seat *seat = seat_find(job, join->identity->token);
     Wire__Cause *refusal = check_worker(job, seat, join);
+    refusal = refusal ? refusal : check_budget(job, seat, join);
     if (refusal) {
         refuse(client, request, job, refusal);
         frame_free(refusal);
@@ -330,4 +349,5 @@ void handle_join(struct core *core, struct core_client *client, const Wire__Requ
     standing_tell_worker(seat, request->id);
     if (join->endpoint)
         await_generation(seat, join);
+    seat_charge(seat);
 }

@@ -163,6 +163,9 @@ static struct part *admit(struct core_client *client, const Wire__Request *reque
         refuse(client, request, job, disagreement);
         return NULL;
     }
+    size_t memory = frame_memory(offer);
+    if (refuse_if_past_budget(client, request, &job->charge, charge_plus(&job->charge, memory, memory)))
+        return NULL;
     struct part *part = find_vacancy(job, offer);
     if (part) {
         part_take_over(job, part, offer);

@@ -23,10 +23,17 @@ enum {
 
 /* ---- The history of generations ---- */
 
+static bool history_may_grow(const struct job *job)
+{
+    char why[LIMIT_MESSAGE];
+    return job->record->n_history < HISTORY_KEPT &&
+           charge_fits(&job->charge, charge_plus(&job->charge, LIMIT_MESSAGE, 0), why);
+}
+
 static void add_to_history(struct job *job, const Wire__Cause *cause)
 {
     Wire__StoredJob *record = job->record;
-    if (record->n_history == HISTORY_KEPT) {
+    if (record->n_history && !history_may_grow(job)) {
         frame_free(record->history[0]);
         memmove(record->history, record->history + 1, --record->n_history * sizeof *record->history);
     }
@@ -285,7 +292,9 @@ void job_end(struct job *job, enum job_phase outcome, const Wire__Cause *cause)
     job->record->ended_ms = core->now;
     set_cause(&job->record->cause, cause ? cause_copy(cause) : NULL);
     job_save(job);
-    shared_erase(core, job);
+    shared_free(job);
+    input_free(job->input);
+    job->input = NULL;
     job_move_to_ended(job);
     count_outcome(&core->totals, outcome);
     core_log(core, outcome == JOB_FAILED ? LOG_WARNING : LOG_INFO, job, cause ? cause->rank : -1, "%s%s%s",

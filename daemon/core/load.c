@@ -15,6 +15,10 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+enum {
+    TIDIED_AT_ONCE = 256 /* jobs with nothing left to erase; a look at each takes microseconds */
+};
+
 static void unload(struct job *job)
 {
     struct seat *seat, *next;
@@ -53,14 +57,39 @@ void jobs_unload_ended(struct core *core)
 
 void jobs_forget_oldest(struct core *core)
 {
-    while (core->ended && core->ended_count > core->settings.max_ended_jobs) {
+    for (const struct account *account; (account = budget_find_excess_history(&core->budget));) {
         struct job *job = core->ended;
+        while (job->charge.account != account)
+            job = job->next;
         if (core->loaded == job)
             core->loaded = NULL;
         core_erase(core, job->id, CORE_ANY, CORE_ALL);
         unload(job);
         job_remove(job);
     }
+}
+
+static bool erase_some_leftovers(const struct job *job)
+{
+    /* A plan goes before its list, so that what is left can be loaded at every step. */
+    static const enum record_kind kinds[] = {RECORD_PLAN, RECORD_FILES, RECORD_SHARED, RECORD_ROUND, RECORD_IDS};
+    const struct core_io *io = &job->core->io;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (io->erase_some(io->context, job->id, kinds[i]))
+            return true;
+    return false;
+}
+
+bool jobs_tidy_ended(struct core *core)
+{
+    for (int looked = 0; core->untidy && looked < TIDIED_AT_ONCE; looked++) {
+        struct job *job = core->untidy;
+        if (erase_some_leftovers(job))
+            break;
+        DL_DELETE2(core->untidy, job, prev_untidy, next_untidy);
+        job->prev_untidy = NULL;
+    }
+    return core->untidy;
 }
 
 /* Our own records are trusted with memory, so they are unpacked without a budget. */
@@ -104,9 +133,9 @@ static bool load_details(struct job *job)
 {
     const struct core_io *io = &job->core->io;
     job->loaded = true;
-    job->input = job->spec->input ? input_new() : NULL;
+    job->input = job->spec->input && job_is_open(job) ? input_new(job->charge.account) : NULL;
     job->ranks = job->generation ? must(calloc(job->size, sizeof *job->ranks)) : NULL;
-    bool whole = io->load(io->context, job->id, CORE_ANY, load_detail, job);
+    bool whole = io->load(io->context, job->id, job_is_open(job) ? CORE_ANY : RECORD_WORKER, load_detail, job);
     for (uint32_t rank = 0; job->ranks && rank < job->size; rank++)
         whole = whole && job->ranks[rank];
     if (!whole) {
@@ -154,6 +183,14 @@ static bool load_job(void *argument, const struct core_record *stored)
     return sound;
 }
 
+static bool count_ended_seat(void *argument, const struct core_record *stored)
+{
+    struct job *job = job_with_id(argument, stored->job);
+    if (job && !job_is_open(job))
+        job->seats_disk += record_disk(stored->size);
+    return true;
+}
+
 static int by_end(const struct job *a, const struct job *b)
 {
     return (a->record->ended_ms > b->record->ended_ms) - (a->record->ended_ms < b->record->ended_ms);
@@ -162,10 +199,13 @@ static int by_end(const struct job *a, const struct job *b)
 bool jobs_load(struct core *core)
 {
     if (!core->io.load(core->io.context, 0, RECORD_COUNTER, load_counters, core) ||
-        !core->io.load(core->io.context, CORE_ALL, RECORD_JOB, load_job, core))
+        !core->io.load(core->io.context, CORE_ALL, RECORD_JOB, load_job, core) ||
+        !core->io.load(core->io.context, CORE_ALL, RECORD_WORKER, count_ended_seat, core))
         return false;
     DL_SORT(core->ended, by_end);
     struct job *job;
+    DL_FOREACH (core->ended, job)
+        job_charge(job);
     DL_FOREACH (core->open, job) {
         if (!load_details(job))
             return false;

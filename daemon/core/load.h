@@ -11,11 +11,15 @@ void jobs_free(struct core *core);
 /* Keeps the details of one ended job only, since requests for a job's pages come in a row. */
 void jobs_unload_ended(struct core *core);
 
-/* Forgets the ended jobs past max_ended_jobs. Call it straight after jobs_unload_ended, with no job marked as changed.
- */
+/* While ended jobs are past their limits, forgets the oldest of the user who holds the most. Call it straight after
+ * jobs_unload_ended, with no job marked as changed. */
 void jobs_forget_oldest(struct core *core);
 
-/* The job with its seats and input in memory, valid until the next event; an ended job's are loaded on demand. If there
+/* Erases a little of the input and shared state of ended jobs. All at once would hold up other jobs, and need as much
+ * free disk as it frees. True if there may be more. */
+bool jobs_tidy_ended(struct core *core);
+
+/* The job with its seats in memory, valid until the next event; an ended job's are loaded on demand. If there
  * is none, or the client may not use it, these refuse the request and return NULL. The second accepts a NULL reference.
  */
 struct job *job_find(struct core *core, struct core_client *client, const Wire__Request *request, uint64_t id,

@@ -223,6 +223,41 @@ static void add_drained_hosts(const struct job *job, Wire__JobStatus *status)
             must(strdup(job->record->drained_hosts[status->n_drained_hosts]));
 }
 
+static Wire__Usage *describe_use(const struct account *account)
+{
+    struct cost use = account_use(account), limits = account_limits(account);
+    Wire__Usage usage = WIRE__USAGE__INIT;
+    usage.user = (char *)account->user;
+    usage.memory = use.memory;
+    usage.memory_limit = limits.memory;
+    usage.disk = use.disk;
+    usage.disk_limit = limits.disk;
+    usage.open_jobs = use.jobs;
+    usage.open_jobs_limit = limits.jobs;
+    usage.connections = use.connections;
+    usage.connections_limit = limits.connections;
+    return must(frame_copy(&usage));
+}
+
+static void add_usage(struct core *core, const struct core_client *client, Wire__Status *status)
+{
+    status->total = describe_use(account_of_user(core, ""));
+    status->shares = must(calloc(HASH_COUNT(core->budget.accounts) + 1, sizeof *status->shares));
+    for (const struct account *account = core->budget.accounts; account; account = account->hh.next) {
+        bool may_see = client->caller.is_admin || account == client->connection_charge.account;
+        if (may_see && *account->user && account->used.open.memory)
+            status->shares[status->n_shares++] = describe_use(account);
+    }
+}
+
+static void free_usage(Wire__Status *status)
+{
+    for (size_t i = 0; i < status->n_shares; i++)
+        frame_free(status->shares[i]);
+    free(status->shares);
+    frame_free(status->total);
+}
+
 void handle_status(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     const Wire__StatusRequest *asked = request->status;
@@ -245,6 +280,7 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
             add_drained_hosts(job, jobs[0]);
         }
     } else {
+        add_usage(core, client, &status);
         for (const struct job *job = core->jobs; job && !status.next_page; job = job->hh.next) {
             if (status.n_jobs == PAGE_JOBS)
                 status.next_page = job->id;
@@ -258,11 +294,15 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
     core_reply(client, request, &reply);
     for (size_t i = 0; i < status.n_jobs; i++)
         frame_free(jobs[i]);
+    free_usage(&status);
 }
 
 void core_totals(const struct core *core, struct core_totals *totals)
 {
     *totals = core->totals;
+    struct cost use = budget_use(&core->budget);
+    totals->memory_used = use.memory;
+    totals->disk_used = use.disk;
     const struct job *job;
     DL_FOREACH (core->open, job) {
         totals->jobs_forming += job->phase == JOB_FORMING;

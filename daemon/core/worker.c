@@ -39,6 +39,22 @@ static bool is_within_limits(const Wire__Heartbeat *heartbeat)
            heartbeat->n_left_groups <= LIMIT_DEPARTURES;
 }
 
+/* Progress serves only status and the search for who is late, so a large report is dropped if there is no room. */
+static void keep_progress(struct seat *seat, const Wire__Heartbeat *heartbeat)
+{
+    Wire__Heartbeat progress = *heartbeat;
+    progress.cause = NULL;
+    progress.n_unlinked = 0;
+    frame_free(seat->record->progress);
+    seat->record->progress = NULL;
+    seat_charge(seat);
+    size_t memory = frame_memory(&progress);
+    char why[LIMIT_MESSAGE];
+    if (memory <= CORE_FREE_BUFFER || charge_fits(&seat->charge, charge_plus(&seat->charge, memory, 0), why))
+        seat->record->progress = must(frame_copy(&progress));
+    seat_charge(seat);
+}
+
 void handle_heartbeat(struct core *core, struct core_client *client, const Wire__Request *request)
 {
     (void)core;
@@ -47,11 +63,7 @@ void handle_heartbeat(struct core *core, struct core_client *client, const Wire_
     if (seat && seat_is_live(seat))
         note_missing_placement(seat, heartbeat->generation);
     if (seat && seat_is_live(seat) && heartbeat->generation == seat->job->generation && is_within_limits(heartbeat)) {
-        Wire__Heartbeat progress = *heartbeat;
-        progress.cause = NULL;
-        progress.n_unlinked = 0;
-        frame_free(seat->record->progress);
-        seat->record->progress = must(frame_copy(&progress));
+        keep_progress(seat, heartbeat);
         job_note_commit(seat->job, heartbeat->commit);
         note_balance(seat, heartbeat);
         seat_note_report(seat, heartbeat->generation, heartbeat->cause);

@@ -10,10 +10,19 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
+
+enum {
+    COPIES = 3,               /* of a large request while it is served: as it came, unpacked, and as a record */
+    LEAST_UNPACKED = 1 << 20, /* memory that a request may take in a full daemon; enough for any heartbeat */
+    ID_SIZE = 11,             /* a request's first field: its tag, and a number of up to ten bytes */
+};
 
 struct framed_conn {
     struct conn conn;
     struct frame_reader reader;
+    uint64_t id;    /* of the large request that is being read */
+    size_t to_skip; /* what is left of a frame that was refused */
 };
 
 static void send_reply(void *connection, const Wire__Reply *reply)
@@ -50,29 +59,101 @@ static bool refuse_frame(struct conn *conn, enum frame_result result, size_t len
     return refuse(conn, CODE_PROTOCOL, "a frame is not a request of coordinatord's protocol");
 }
 
+/* The id of a request that starts with these bytes; 0 if it does not come first. */
+static uint64_t id_at_start(const uint8_t bytes[ID_SIZE])
+{
+    size_t last = 1;
+    while (last < ID_SIZE - 1 && bytes[last] & 0x80)
+        last++;
+    Wire__Request *start = frame_unpack(&wire__request__descriptor, bytes, last + 1);
+    uint64_t id = start ? start->id : 0;
+    frame_free(start);
+    return id;
+}
+
+/* The connection stays open, or its client would send the same again on the next. */
+static void refuse_for_budget(struct framed_conn *framed, const char *why)
+{
+    if (framed->id)
+        conn_refuse(&framed->conn, framed->id, CODE_LIMIT, why);
+}
+
+/* Claims memory for the next frame, or has it skipped. False if too little of it has come to tell. */
+static bool admit_frame(struct framed_conn *framed)
+{
+    struct conn *conn = &framed->conn;
+    uint8_t start[FRAME_HEADER + ID_SIZE];
+    ssize_t count = evbuffer_copyout(conn->in, start, sizeof start);
+    if (count < FRAME_HEADER)
+        return false;
+    size_t length = frame_length(start);
+    if (length <= CORE_FREE_BUFFER || length > LIMIT_FRAME)
+        return true;
+    if (count < (ssize_t)sizeof start)
+        return false;
+    framed->id = id_at_start(start + FRAME_HEADER);
+    bool has_come_whole = evbuffer_get_length(conn->in) >= FRAME_HEADER + length;
+    char why[LIMIT_MESSAGE];
+    if (!has_come_whole && !conn_reserve(conn, COPIES * length, why)) {
+        refuse_for_budget(framed, why);
+        framed->to_skip = FRAME_HEADER + length;
+    }
+    return true;
+}
+
+static bool skip_frame(struct framed_conn *framed)
+{
+    size_t count = MIN(framed->to_skip, evbuffer_get_length(framed->conn.in));
+    evbuffer_drain(framed->conn.in, count);
+    framed->to_skip -= count;
+    framed->conn.expected = framed->to_skip > 0;
+    return !framed->to_skip;
+}
+
+static bool admit_stranger(struct conn *conn)
+{
+    uint8_t header[FRAME_HEADER];
+    if (evbuffer_copyout(conn->in, header, sizeof header) < FRAME_HEADER)
+        return false;
+    const char *why;
+    enum code refusal = access_check(conn, header, &why);
+    return !refusal || refuse(conn, refusal, why);
+}
+
+static void serve(struct conn *conn, const Wire__Request *request)
+{
+    if (!admin_request(conn, request))
+        conn_request(conn, request);
+}
+
 static bool step(struct conn *conn)
 {
-    struct frame_reader *reader = &((struct framed_conn *)conn)->reader;
-    if (!conn->greeted && !frame_reader_has_part(reader)) {
-        uint8_t header[FRAME_HEADER];
-        if (evbuffer_copyout(conn->in, header, sizeof header) < FRAME_HEADER)
-            return false;
-        const char *why;
-        enum code refusal = access_check(conn, header, &why);
-        if (refusal)
-            return refuse(conn, refusal, why);
-    }
+    struct framed_conn *framed = (struct framed_conn *)conn;
+    struct frame_reader *reader = &framed->reader;
+    bool is_between_frames = !frame_reader_has_part(reader) && !framed->to_skip;
+    if (is_between_frames && !(conn->greeted ? admit_frame(framed) : admit_stranger(conn)))
+        return false;
+    if (framed->to_skip)
+        return skip_frame(framed);
     void *request;
     size_t limit = conn->greeted ? LIMIT_FRAME : LIMIT_GREETING;
+    /* Half the room, for malloc's overhead and for the copy that the core may keep. */
+    uint64_t room = conn_memory_room(conn) / 2;
+    reader->most_memory = conn->message_memory / 2 + MAX(room, LEAST_UNPACKED);
     enum frame_result result = frame_read(reader, take_bytes, conn->in, limit, &wire__request__descriptor, &request);
     conn->expected = frame_reader_has_part(reader);
     if (result == FRAME_PENDING)
         return false;
-    if (result != FRAME_READY)
+    if (result == FRAME_READY)
+        serve(conn, request);
+    else if (result == FRAME_TOO_COSTLY)
+        refuse_for_budget(framed, "the request takes more memory than is left of the daemon's budget (memory_budget), "
+                                  "or of its user's share (user_share)");
+    else
         return refuse_frame(conn, result, frame_length(reader->header));
-    if (!admin_request(conn, request))
-        conn_request(conn, request);
     frame_free(request);
+    if (conn->message_memory)
+        conn_reserve(conn, 0, (char[LIMIT_MESSAGE]){0});
     return true;
 }
 

@@ -24,6 +24,8 @@ enum {
     KEEPALIVE_EXTRA_S = 60,        /* so that a silent worker is declared dead by dead_after, not by TCP */
     KEEPALIVE_MAX_S = 32767,       /* Linux's limit */
     PROBE_S = 1,                   /* the least that TCP allows; a host that has rebooted answers with a reset */
+    IDLE_MEMORY = 2048 + CORE_FREE_BUFFER, /* a connection's structs, events and free buffer */
+    TLS_MEMORY = 32 << 10,                 /* OpenSSL's state, with a record under way */
 };
 
 static size_t backlog(const struct conn *conn)
@@ -97,18 +99,43 @@ void conn_finish(struct conn *conn)
         core_disconnect(conn->net->core, client, daemon_now());
 }
 
-void conn_turn_away(struct conn *conn, const char *why)
+static void note_turned_away(struct conn *conn, const char *why)
 {
     char peer[ADDRESS_TEXT];
     conn->net->turned_away++;
     log_seldom(&conn->net->complaints, LOG_WARNING, "turned away %s: %s",
                *address_format(&conn->peer, true, peer) ? peer : "a local client", why);
+}
+
+void conn_turn_away(struct conn *conn, const char *why)
+{
+    note_turned_away(conn, why);
     conn_finish(conn);
+}
+
+/* A stranger has no budget, and its greeting a limit instead. */
+static bool charge_buffers(struct conn *conn, size_t message_memory, char why[LIMIT_MESSAGE])
+{
+    size_t waiting_requests = conn->paused ? evbuffer_get_length(conn->in) : 0;
+    return !conn->client || core_buffer(conn->client, message_memory + waiting_requests + backlog(conn), why);
+}
+
+bool conn_reserve(struct conn *conn, size_t bytes, char why[LIMIT_MESSAGE])
+{
+    bool fits = charge_buffers(conn, bytes, why);
+    conn->message_memory = fits ? bytes : 0;
+    return fits;
+}
+
+uint64_t conn_memory_room(const struct conn *conn)
+{
+    return conn->client ? core_memory_room(conn->client) : 0;
 }
 
 void conn_request(struct conn *conn, const Wire__Request *request)
 {
     struct net *net = conn->net;
+    conn->caller.connection_memory = IDLE_MEMORY + (conn->ssl ? TLS_MEMORY : 0);
     if (!conn->client)
         conn->client = core_connect(net->core, conn->protocol->kind, &conn->caller, conn->protocol->reply, conn);
     if (!core_request(net->core, conn->client, request, daemon_now())) {
@@ -278,6 +305,11 @@ static bool flush_one(struct conn *conn)
     size_t left = backlog(conn);
     if (conn->broken || (conn->closing && !left))
         return false;
+    char why[LIMIT_MESSAGE];
+    if (!charge_buffers(conn, conn->message_memory, why) && left && !conn->is_reading_backup) {
+        note_turned_away(conn, why); /* for the replies that it does not read */
+        return false;
+    }
     if (left)
         event_add(conn->writable, NULL);
     if (left < before || !evtimer_pending(conn->deadline, NULL))

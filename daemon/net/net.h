@@ -60,6 +60,7 @@ struct conn {
     bool expected;          /* set by the protocol while the peer owes it a message */
     bool is_reading_backup; /* so it owes the request for the next piece */
     bool closing;           /* since conn_finish */
+    size_t message_memory;  /* set through conn_reserve */
     /* The rest is private. */
     bool started, paused, broken, is_due;
     core_time opened;
@@ -88,6 +89,9 @@ void conn_send(struct conn *conn, const void *data, size_t size);
 void conn_wake(struct conn *conn); /* has `step` called soon */
 void conn_request(struct conn *conn, const Wire__Request *request);
 void conn_refuse(struct conn *conn, uint64_t id, enum code code, const char *message);
+/* Claims memory for a message that is on its way in, or with 0 gives it back. If there is no room, `why` says so. */
+bool conn_reserve(struct conn *conn, size_t bytes, char why[LIMIT_MESSAGE]);
+uint64_t conn_memory_room(const struct conn *conn);
 void conn_finish(struct conn *conn);                     /* leaves the core now, and closes once all is sent */
 void conn_turn_away(struct conn *conn, const char *why); /* logs, counts and finishes */
 

@@ -38,6 +38,12 @@ void metrics_write(const struct net *net, struct evbuffer *out)
         {"workers_lost_total", "Workers that died or were cut off.", "", totals.workers_lost},
         {"workers_retired_total", "Workers that left at a commit, on request.", "", totals.workers_retired},
         {"joins_refused_total", "Workers that were refused a place in a job.", "", totals.joins_refused},
+        {"memory_used_bytes", "Memory that counts towards memory_budget.", "", totals.memory_used},
+        {"memory_budget_bytes", "The memory budget.", "", net->config->memory_budget},
+        {"disk_used_bytes", "Disk that counts towards disk_budget.", "", totals.disk_used},
+        {"disk_budget_bytes", "The disk budget.", "", net->config->disk_budget},
+        {"budget_refusals_total", "Requests refused for a budget, a user's share or a full disk.", "",
+         totals.budget_refusals},
     };
     for (const struct series *series = all; series < all + sizeof all / sizeof *all; series++) {
         if (series->help)

@@ -1,6 +1,10 @@
 /* One table of opaque records, in a write-ahead log that is synced at every commit. */
 #include "daemon/store/store.h"
 
+#include "daemon/base/log.h"
+#include "daemon/base/system.h"
+#include "daemon/core/job/budget.h"
+#include "daemon/store/space.h"
 #include "proto/limits.h"
 
 #include <errno.h>
@@ -13,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -27,6 +32,8 @@ enum {
     VERSION = sizeof MIGRATIONS / sizeof *MIGRATIONS,
     APPLICATION_ID = 0x436f6f72, /* "Coor" */
     SELECTIONS = 8,              /* job, kind and key are each given or not */
+    ERASED_AT_ONCE = 1 << 20,    /* bytes of records, which takes a few milliseconds */
+    LOG_PAGES = 1000,            /* SQLite's own default, at which the log is moved into the file */
 };
 
 #define RESTORE \
@@ -35,9 +42,15 @@ enum {
 struct store {
     sqlite3 *db;
     int lock;
-    sqlite3_stmt *put, *erase[SELECTIONS];
+    sqlite3_stmt *put, *erase[SELECTIONS], *tail, *erase_tail;
     sqlite3_stmt *freeze; /* a query left unfinished: while there is one, SQLite cannot move its log into the file */
     bool failed;          /* since the last commit */
+    struct space space;
+    int page_size;
+    struct extent extent; /* as of the last commit */
+    uint64_t room;        /* for new records; valid if `knows_room` */
+    bool knows_room;      /* it has been measured since the last call of store_commit */
+    uint64_t written;     /* since then */
     char path[PATH_MAX];
     char fault[LIMIT_MESSAGE];
 };
@@ -153,6 +166,28 @@ int store_lock_directory(const char *directory, char *why, size_t why_size)
     return -1;
 }
 
+/* Call it with no change pending. */
+static bool keep_reserve(struct store *store)
+{
+    int pages, free_pages;
+    if (!ask(store, "PRAGMA page_count", &pages) || !ask(store, "PRAGMA freelist_count", &free_pages))
+        return false;
+    store->extent = (struct extent){(uint64_t)pages * store->page_size, (uint64_t)free_pages * store->page_size};
+    space_keep_reserve(&store->space, store->extent);
+    return true;
+}
+
+static bool open_space(struct store *store)
+{
+    if (!ask(store, "PRAGMA page_size", &store->page_size) || !run(store, "SELECT 1 FROM sqlite_schema"))
+        return false;
+    if (!space_open(&store->space, store->path))
+        return fail(store, "cannot use the state file %s: %s", store->path, strerror(errno));
+    uint64_t reserved_pages = space_reserve_size(&store->space, 0) / store->page_size;
+    sqlite3_wal_autocheckpoint(store->db, (int)MIN(reserved_pages / 2 + 1, LOG_PAGES));
+    return keep_reserve(store);
+}
+
 static bool open_file(struct store *store, const char *directory)
 {
     if (snprintf(store->path, sizeof store->path, "%s/" STATE_FILE, directory) >= PATH_MAX)
@@ -169,10 +204,11 @@ static bool open_file(struct store *store, const char *directory)
     if (!run(store, "PRAGMA locking_mode = EXCLUSIVE") || !inspect(store, &version))
         return false;
     sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
-    /* Temporary files would need descriptors, which clients may have used up. */
+    /* Temporary files would need descriptors, which clients may have used up. Overwriting erased records
+     * with zeros would need as much free disk as erasing them frees. */
     return run(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"
-                      "PRAGMA journal_size_limit = 8388608") &&
-           migrate(store, version);
+                      "PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = FAST") &&
+           migrate(store, version) && open_space(store);
 }
 
 struct store *store_open(const char *directory, char *why, size_t why_size)
@@ -182,7 +218,7 @@ struct store *store_open(const char *directory, char *why, size_t why_size)
         snprintf(why, why_size, "out of memory");
         return NULL;
     }
-    *store = (struct store){.lock = -1, .path = ":memory:"};
+    *store = (struct store){.lock = -1, .space = {.file = -1, .log = -1}, .path = ":memory:"};
     bool opened = directory ? open_file(store, directory)
                             : check(store, sqlite3_open(store->path, &store->db)) && migrate(store, 0);
     const char *put = "INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET data = excluded.data";
@@ -199,9 +235,12 @@ void store_close(struct store *store)
         return;
     store_thaw(store);
     sqlite3_finalize(store->put);
+    sqlite3_finalize(store->tail);
+    sqlite3_finalize(store->erase_tail);
     for (int i = 0; i < SELECTIONS; i++)
         sqlite3_finalize(store->erase[i]);
     sqlite3_close(store->db);
+    space_close(&store->space);
     if (store->lock >= 0)
         close(store->lock);
     free(store);
@@ -249,6 +288,7 @@ void store_put(void *context, const struct core_record *record)
     const void *data = record->size ? (const void *)record->data : ""; /* a null pointer would mean NULL */
     check(store, sqlite3_bind_blob64(store->put, 4, data, record->size, SQLITE_STATIC));
     change(store, store->put);
+    store->written += record->size;
 }
 
 void store_erase(void *context, uint64_t job, uint32_t kind, uint64_t key)
@@ -259,6 +299,49 @@ void store_erase(void *context, uint64_t job, uint32_t kind, uint64_t key)
         return;
     bind_place(store->erase[given], job, kind, key);
     change(store, store->erase[given]);
+}
+
+/* Finds the key from which on the records of a kind are few enough to erase at once. False if there are none. */
+static bool find_tail(struct store *store, uint64_t job, uint32_t kind, uint64_t *first_key)
+{
+    if (!prepare(store, "SELECT key, length(data)", selection(job, kind, CORE_ALL), "ORDER BY key DESC", &store->tail))
+        return false;
+    bind_place(store->tail, job, kind, CORE_ALL);
+    uint64_t most = MIN(ERASED_AT_ONCE, space_reserve_size(&store->space, 0) / 8), bytes = 0;
+    int result = SQLITE_ROW;
+    while (bytes <= most && (result = sqlite3_step(store->tail)) == SQLITE_ROW) {
+        *first_key = flip(sqlite3_column_int64(store->tail, 0));
+        bytes += record_disk(sqlite3_column_int64(store->tail, 1));
+    }
+    check(store, result);
+    sqlite3_reset(store->tail);
+    return bytes > 0;
+}
+
+static bool erase_some(void *context, uint64_t job, uint32_t kind)
+{
+    struct store *store = context;
+    uint64_t first_key = 0;
+    if (!find_tail(store, job, kind, &first_key) ||
+        !prepare(store, "DELETE", selection(job, kind, CORE_ALL), "AND key >= ?3", &store->erase_tail))
+        return false;
+    bind_place(store->erase_tail, job, kind, first_key);
+    change(store, store->erase_tail);
+    return true;
+}
+
+static uint64_t room_for_records(void *context)
+{
+    struct store *store = context;
+    if (!store->knows_room)
+        store->room = space_room(&store->space, store->extent);
+    store->knows_room = true;
+    return store->room > store->written ? store->room - store->written : 0;
+}
+
+uint64_t store_capacity(const struct store *store)
+{
+    return store->space.capacity;
 }
 
 bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit, void *argument)
@@ -291,9 +374,23 @@ bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit,
     return whole;
 }
 
+struct core_io store_io(struct store *store)
+{
+    return (struct core_io){.context = store,
+                            .put = store_put,
+                            .erase = store_erase,
+                            .load = store_load,
+                            .log = log_job,
+                            .random = daemon_random,
+                            .room = room_for_records,
+                            .erase_some = erase_some};
+}
+
 bool store_commit(struct store *store)
 {
-    if (!store->failed && (sqlite3_get_autocommit(store->db) || run(store, "COMMIT")))
+    store->knows_room = false;
+    store->written = 0;
+    if (!store->failed && (sqlite3_get_autocommit(store->db) || (run(store, "COMMIT") && keep_reserve(store))))
         return true;
     sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL); /* fails where SQLite has already rolled back */
     store_thaw(store);

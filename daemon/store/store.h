@@ -26,6 +26,12 @@ void store_put(void *context, const struct core_record *record);
 void store_erase(void *context, uint64_t job, uint32_t kind, uint64_t key);
 bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit, void *argument);
 
+/* All of core_io, with the daemon's log and chance. */
+struct core_io store_io(struct store *store);
+
+/* The bytes that were free on its file system when it was opened, with those that it held. */
+uint64_t store_capacity(const struct store *store);
+
 /* True once every change since the last commit is on disk. Otherwise they are all undone. Free if there are none. */
 bool store_commit(struct store *store);
 

@@ -83,7 +83,7 @@ static void start_core(struct rig *rig)
         .network = "",
         .daemon = &status,
     };
-    struct core_io io = {rig->store, store_put, store_erase, store_load, log_job, daemon_random};
+    struct core_io io = store_io(rig->store);
     rig->net.core = core_new(&settings, &io, clock_now);
     require(rig->net.core);
     rig->admin = (struct admin){.store = rig->store, .reload = reload};

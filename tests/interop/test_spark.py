@@ -154,7 +154,7 @@ def test_a_partitioned_csv_table_has_the_rows_that_spark_reads_back(spark, daemo
     assert len(theirs) == len(texts)
     assert sorted(tuple(row[0]) for row in parsed.collect()) == sorted(tuple(row)[:3] for row in theirs)
 
-    plan = json.loads(daemon.ctl("splits", job, "--json").stdout)["input"]
+    plan = daemon.job(job)["input"]
     assert (plan["files"], plan["passed_over"]["hidden"]) == (3, 5)  # _SUCCESS and a checksum for each file
     result = daemon.ctl("run", "-n", 1, "--input", table, "--format", "csv", "coordctl", "cat", status=1)
     assert "give --escape" in result.stderr

@@ -112,11 +112,10 @@ def test_a_lack_of_descriptors_a_full_disk_and_a_lack_of_a_key_are_repaired(mach
         echo 'http_listen = 127.0.0.1:26541' >{CONFIGURATION}; systemctl start coordinatord
         ! cat /dev/zero >/var/lib/coordinatord/ballast""")
     wait_until(lambda: machine.run("coordctl create --size 1", status=None).returncode)
-    machine.wait_journal("cannot store its state")
+    machine.wait_journal("disk is full")
     page = machine.output(f"bash -c '{FETCH_METRICS}'")
-    assert page.startswith("HTTP/1.0 200") and "coordinatord_store_failing 1" in page
+    assert page.startswith("HTTP/1.0 200") and "coordinatord_budget_refusals_total 1" in page
     machine.run("rm /var/lib/coordinatord/ballast")
-    machine.wait_journal("can store its state again")
     machine.run("coordctl create --size 1")
 
     machine.run(f"echo 'listen = [::]:26540' >{CONFIGURATION}; systemctl restart coordinatord", status=1)

@@ -97,7 +97,25 @@ static bool load(void *context, uint64_t job, uint32_t kind, core_visitor *visit
     return true;
 }
 
+static bool erase_last(void *context, uint64_t job, uint32_t kind)
+{
+    struct row *last = NULL;
+    for (struct row *row = ((struct disk *)context)->rows; row; row = row->next)
+        if (matches(row, job, kind, CORE_ALL))
+            last = row;
+    if (last)
+        last->erased = true;
+    return last;
+}
+
+static uint64_t endless_room(void *context)
+{
+    (void)context;
+    return UINT64_MAX;
+}
+
 struct core_io disk_io(struct disk *disk)
 {
-    return (struct core_io){.context = disk, .put = put, .erase = erase, .load = load};
+    return (struct core_io){
+        .context = disk, .put = put, .erase = erase, .load = load, .room = endless_room, .erase_some = erase_last};
 }

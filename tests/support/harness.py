@@ -3,6 +3,7 @@
 Every wait has a deadline far beyond what a loaded machine needs, and fails with what it last saw.
 """
 
+import itertools
 import json
 import os
 import re
@@ -143,6 +144,13 @@ class Process:
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
+    def peak_memory(self) -> int:
+        """The most bytes that it has had resident."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+    def limit_file_size(self, size: int = resource.RLIM_INFINITY) -> None:
+        resource.prlimit(self.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
     def limit_memory(self, more: int) -> None:
         """Lets it take only so many bytes more."""
         kib = int(Path(f"/proc/{self.pid}/status").read_text().partition("VmData:")[2].split()[0])
@@ -234,6 +242,7 @@ class Sandbox:
         self.directory = directory  # short, so that sockets fit in it
         self.processes: list[Process] = []
         self.daemons: list[Daemon] = []
+        self._numbers = itertools.count()  # of logs; several threads may start processes
         reports = f"log_path={directory}/sanitizer"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("COORD_")} | {
             "PATH": f"{BUILD}/bin:{os.environ['PATH']}",
@@ -247,7 +256,7 @@ class Sandbox:
         return {name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None}
 
     def start(self, *argv: object, env: Variables | None = None, kind: Any = Process, **options: Any) -> Any:
-        process = kind(argv, self.environment(env), self.directory / f"{len(self.processes)}.log", **options)
+        process = kind(argv, self.environment(env), self.directory / f"{next(self._numbers)}.log", **options)
         self.processes.append(process)
         return process
 

@@ -29,8 +29,9 @@ def frame(**fields: Any) -> bytes:
 class Client:
     """Use it in a `with` block, or close it."""
 
-    def __init__(self, address: str | Path, greet: bool = True) -> None:
-        self.socket = connect(address)
+    def __init__(self, address: str | Path | socket.socket, greet: bool = True) -> None:
+        self.socket = address if isinstance(address, socket.socket) else connect(address)
+        self.socket.settimeout(PATIENCE)
         self.news: list[Any] = []  # replies that `call` has passed over
         self._stream = self.socket.makefile("rb")
         self._last_id = 0

@@ -31,7 +31,10 @@ def metrics(daemon):
 def test_status_is_what_coordctl_shows(served):
     name = '<a href="x">&é'
     served.ctl("cancel", served.create(2, "--name", name))
-    assert json.loads(fetch(served, "/status.json")[1]) == served.status()
+    over_http, from_coordctl = json.loads(fetch(served, "/status.json")[1]), served.status()
+    for status in over_http, from_coordctl:
+        del status["total"]["memory"], status["total"]["connections"]  # which count the asker's connection
+    assert over_http == from_coordctl
     for job in 1, urllib.parse.quote(name):
         assert json.loads(fetch(served, f"/status.json?job={job}")[1])["jobs"] == [served.job(1)]
     assert fetch(served, "/status.json?job=2") == (404, "there is no job 2\n")

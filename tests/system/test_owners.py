@@ -4,51 +4,16 @@ import json
 import os
 import pwd
 import shutil
-import signal
 import struct
 import urllib.request
 
 import pytest
 import wire
+from cluster import Cluster
 from harness import COORDCTL, PUPPET, Code, together, wait_until
 from survivors import agreed, commit_until_regroup, send, team
 
 TOKEN = b"t" * 16
-
-
-class Cluster:
-    """A daemon with a key, and the keys of its users."""
-
-    def __init__(self, sandbox, **settings):
-        self.sandbox = sandbox
-        self.key = sandbox.directory / "cluster.key"
-        sandbox.ctl("keygen", self.key)
-        self.daemon = sandbox.daemon(key_file=self.key, heartbeat_interval=0.1, **settings)
-
-    def key_of(self, user):
-        path = self.sandbox.directory / f"{user}.key"
-        if not path.exists():
-            self.sandbox.ctl("keygen", "--user", user, "--key-file", self.key, path)
-        return path
-
-    def ctl(self, user, *words, **options):
-        env = {"COORD_ADDRESS": self.daemon.address, "COORD_KEY_FILE": self.key_of(user)}
-        return self.daemon.ctl(*words, env=env, **options)
-
-    def team(self, user, size, job="train", **variables):
-        return self.daemon.team(size, job=job, key_file=self.key_of(user), **variables)
-
-    def reload(self, **settings):
-        reloads = self.daemon.log.count("reloaded")
-        self.daemon.settings = {name: value for name, value in (self.daemon.settings | settings).items() if value}
-        self.daemon.write_config()
-        self.daemon.process.signal(signal.SIGHUP)
-        wait_until(lambda: self.daemon.log.count("reloaded") > reloads)
-
-    def wait_present(self, workers):
-        """Until all have connected to a daemon that has been started again."""
-        for job in {worker.job for worker in workers}:
-            self.daemon.wait_job(job, lambda seen: all(each["call"] == "barrier" for each in seen["workers"]))
 
 
 @pytest.fixture

@@ -5,9 +5,7 @@ import os
 import shutil
 import sqlite3
 import time
-from pathlib import Path
 
-import pytest
 import wire
 from harness import Code, together
 
@@ -83,22 +81,9 @@ def test_what_was_acknowledged_survives_a_kill_in_mid_stream(daemon):
     assert set(acknowledged) <= {(job["id"], job["name"]) for job in daemon.status()["jobs"]}
 
 
-@pytest.fixture
-def cramped(sandbox, hosts):
-    """A daemon on a small disk of its own, with the path by which the test can fill that."""
-    prefix = hosts.add(1)
-    disk = sandbox.directory / "disk"
-    disk.mkdir()
-    hosts.shell(1, f"mount -t tmpfs -o size=1m tmpfs {disk}")
-    daemon = sandbox.daemon(prefix=prefix, state_dir=disk, heartbeat_interval=0.1)
-    return daemon, Path(f"/proc/{hosts.holders[1].pid}/root{disk}/ballast")
-
-
-def test_a_full_disk_refuses_changes_and_loses_nothing(cramped):
-    daemon, ballast = cramped
+def test_a_disk_that_fails_refuses_changes_and_loses_nothing(daemon):
     team = daemon.team(2, address=daemon.socket)
-    with pytest.raises(OSError, match="No space"):
-        ballast.write_bytes(bytes(1 << 20))
+    daemon.process.limit_file_size(256 << 10)
     jobs = [team[0].job]
     while True:
         with wire.Client(daemon.socket) as client:
@@ -107,8 +92,8 @@ def test_a_full_disk_refuses_changes_and_loses_nothing(cramped):
             break
         jobs.append(reply.standing.job)
     assert reply.error.code == Code.DAEMON
-    assert "disk is full" in reply.error.message
-    daemon.wait_log("cannot store its state.*disk is full")
+    assert "File too large" in reply.error.message
+    daemon.wait_log("cannot store its state.*File too large")
 
     # The workers come back in the same turns as changes that fail.
     for _ in range(3):
@@ -117,13 +102,13 @@ def test_a_full_disk_refuses_changes_and_loses_nothing(cramped):
             "input": {"paths": [b"/" + b"x" * 2000] * 200, "format": "lines", "tasks": 1, "max_record": 9},
         }
         with wire.Client(daemon.socket) as client:
-            assert "disk is full" in client.call(create={"spec": large, "token": os.urandom(16)}).error.message
+            assert "File too large" in client.call(create={"spec": large, "token": os.urandom(16)}).error.message
     cpu, start = daemon.process.cpu_seconds(), time.monotonic()
     assert [job["id"] for job in daemon.status()["jobs"]] == jobs
     together(team, "barrier")
     assert daemon.process.cpu_seconds() - cpu < 0.5 * (time.monotonic() - start)
 
-    ballast.unlink()
+    daemon.process.limit_file_size()
     jobs.append(daemon.create(1))
     daemon.wait_log("can store its state again")
     together(team, "leave")

@@ -5,6 +5,7 @@
 #ifndef DAEMON_CORE_JOB_JOB_H
 #define DAEMON_CORE_JOB_JOB_H
 
+#include "daemon/core/job/budget.h"
 #include "daemon/core/job/shell.h"
 #include "proto/limits.h"
 #include "proto/stored.pb-c.h"
@@ -107,6 +108,7 @@ struct part {
 };
 
 struct core_client {
+    struct core *core;
     enum core_protocol protocol;
     struct core_caller caller;
     bool is_revoked;
@@ -115,6 +117,7 @@ struct core_client {
     bool greeted;
     bool keeps_revision; /* this and the next are from its Hello */
     uint64_t revision;
+    struct charge connection_charge, buffers_charge;
     struct seat *seat;    /* if it has joined a job that is still open */
     struct input *draft;  /* a file list that belongs to no job, for a dry run */
     uint64_t foreign_job; /* an id by which it means a job of a state that was lost, and not ours of that id */
@@ -129,6 +132,7 @@ struct seat {
     Wire__StoredWorker *record; /* `state` and `loss` are read from it on loading, and written to it on saving */
     enum seat_state state;
     enum loss loss; /* of SEAT_LOST, or of `fault` */
+    struct charge charge;
 
     enum contact contact;
     struct core_client *client; /* NULL unless CONTACT_CONNECTED */
@@ -166,9 +170,11 @@ struct job {
     Wire__StoredJob *record; /* the next four fields are read from it on loading, and written to it on saving */
     Wire__JobSpec *spec;
     enum job_phase phase;
-    uint32_t generation; /* 0 until it has formed */
-    uint32_t size;       /* of the present generation */
-    char *full_name;     /* its key among the names: its owner's and its own */
+    uint32_t generation;  /* 0 until it has formed */
+    uint32_t size;        /* of the present generation */
+    char *full_name;      /* its key among the names: its owner's and its own */
+    struct charge charge; /* for itself and its record, and once it has ended for its seats' records */
+    uint64_t seats_disk;  /* those, once it has ended */
 
     /* An ended job has these only while `loaded`. */
     bool loaded;
@@ -215,6 +221,7 @@ struct job {
     UT_hash_handle hh, by_name, by_token;
     struct job *prev, *next; /* among the open or the ended */
     struct job *next_loaded;
+    struct job *prev_untidy, *next_untidy; /* the first is NULL unless it is among the core's `untidy` */
 };
 
 struct core {
@@ -223,12 +230,13 @@ struct core {
     core_time now, next_sweep;
     Wire__StoredCounters *counters;
     struct core_totals totals;
+    struct budget budget;
     struct core_client *clients;
     struct job *jobs;     /* by id, and in order of id */
     struct job *names[2]; /* for each protocol, the newest job of each owner and name */
     struct job *tokens;
     struct job *open, *ended; /* oldest first */
-    size_t open_count, ended_count;
+    struct job *untidy;       /* ended jobs whose input or shared state may still be on disk */
     struct job *changed;
     struct job *loaded; /* ended jobs that are in memory, the last one used first */
 };

@@ -1,6 +1,7 @@
 #include "daemon/core/job/output.h"
 
 #include "proto/base/text.h"
+#include "proto/codes.h"
 #include "proto/frame.h"
 
 #include <stdio.h>
@@ -77,11 +78,33 @@ void core_log(struct core *core, int priority, const struct job *job, int rank, 
     core->io.log(core->io.context, priority, job ? job->id : 0, job ? job->spec->name : "", rank, text);
 }
 
+/* News answers no request that could be refused. An operator needs status most when the daemon is full. */
+static bool must_be_sent(const struct core_client *client, const Wire__Reply *reply)
+{
+    return !reply->id || (reply->body_case == WIRE__REPLY__BODY_STATUS && !*client->caller.user);
+}
+
 void core_send(struct core_client *client, Wire__Reply *reply)
 {
     const struct job *own = client->seat ? client->seat->job : client->watches[WATCH_LAUNCHER].job;
     reply->revision = own ? own->record->revision : 0;
-    client->send(client->connection, reply);
+    size_t size = protobuf_c_message_get_packed_size(&reply->base);
+    struct cost cost = charge_plus(&client->buffers_charge, size, 0);
+    char why[LIMIT_MESSAGE];
+    if (size <= CORE_FREE_BUFFER) {
+        client->send(client->connection, reply);
+    } else if (must_be_sent(client, reply) || charge_fits(&client->buffers_charge, cost, why)) {
+        charge_set(&client->buffers_charge, cost);
+        client->send(client->connection, reply);
+    } else {
+        Wire__Reply refusal = WIRE__REPLY__INIT;
+        refusal.id = reply->id;
+        refusal.revision = reply->revision;
+        refusal.error = cause_new(CODE_LIMIT, -1, "the reply cannot be sent: %s", why);
+        client->core->totals.budget_refusals++;
+        client->send(client->connection, &refusal);
+        frame_free(refusal.error);
+    }
 }
 
 void core_reply(struct core_client *client, const Wire__Request *request, Wire__Reply *reply)
@@ -103,6 +126,17 @@ void core_refuse(struct core_client *client, const Wire__Request *request, uint3
     va_end(arguments);
     core_reply(client, request, &reply);
     frame_free(reply.error);
+}
+
+bool refuse_if_past_budget(struct core_client *client, const Wire__Request *request, const struct charge *charge,
+                           struct cost cost)
+{
+    char why[LIMIT_MESSAGE];
+    if (charge_fits(charge, cost, why))
+        return false;
+    client->core->totals.budget_refusals++;
+    core_refuse(client, request, CODE_LIMIT, "%s", why);
+    return true;
 }
 
 void core_store(struct core *core, uint64_t job, enum record_kind kind, uint64_t key, const void *message)

@@ -25,13 +25,18 @@ void set_cause(Wire__Cause **field, Wire__Cause *cause);
 
 typedef void request_handler(struct core *core, struct core_client *client, const Wire__Request *request);
 
-/* Sends a reply or news, with the revision of the client's own job. */
+/* Sends a reply or news, with the revision of the client's own job. A large reply that does not fit its user's
+ * memory is replaced by a refusal. */
 void core_send(struct core_client *client, Wire__Reply *reply);
 
 /* Answer a request; `reply` may be NULL for a bare acknowledgement. */
 void core_reply(struct core_client *client, const Wire__Request *request, Wire__Reply *reply);
 void core_refuse(struct core_client *client, const Wire__Request *request, uint32_t code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
+
+/* If the charge may not become `cost`, refuses the request and returns true. */
+bool refuse_if_past_budget(struct core_client *client, const Wire__Request *request, const struct charge *charge,
+                           struct cost cost);
 
 void core_store(struct core *core, uint64_t job, enum record_kind kind, uint64_t key, const void *message);
 void core_erase(struct core *core, uint64_t job, uint32_t kind, uint64_t key);

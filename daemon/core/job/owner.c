@@ -27,6 +27,19 @@ bool refuse_if_not_owner(struct core_client *client, const Wire__Request *reques
     return true;
 }
 
+struct account *account_of_user(struct core *core, const char *user)
+{
+    struct account *account;
+    HASH_FIND_STR(core->budget.accounts, user, account);
+    if (account)
+        return account;
+    account = must(calloc(1, sizeof *account));
+    account->budget = &core->budget;
+    snprintf(account->user, sizeof account->user, "%s", user);
+    HASH_ADD_STR(core->budget.accounts, user, account);
+    return account;
+}
+
 bool user_is_revoked(const struct core *core, const char *user)
 {
     char word[LIMIT_USER + sizeof "  "];

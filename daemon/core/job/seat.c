@@ -10,6 +10,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+enum {
+    SEAT_MEMORY = 2048, /* for its part of the topology, its heartbeat, and a cause of the usual length */
+    SEAT_DISK = 512,    /* for what its record gains when it is placed and when it goes */
+};
+
 /* StoredWorker.state. */
 enum stored_state {
     STORED_WAITING,
@@ -40,7 +45,23 @@ static void read_record(struct seat *seat)
         seat->loss = record->gave_up ? LOSS_GAVE_UP : LOSS_DIED;
 }
 
-void seat_save(const struct seat *seat)
+struct cost seat_cost(const Wire__StoredWorker *record)
+{
+    return (struct cost){.memory = sizeof(struct seat) + SEAT_MEMORY + frame_memory(record),
+                         .disk = SEAT_DISK + record_disk(protobuf_c_message_get_packed_size(&record->base)),
+                         .workers = 1};
+}
+
+void seat_charge(struct seat *seat)
+{
+    if (!job_is_open(seat->job))
+        return;
+    struct cost cost = seat_cost(seat->record);
+    cost.memory += frame_memory(seat->next_endpoint) + seat->unreachable_count * sizeof *seat->unreachable;
+    charge_set(&seat->charge, cost);
+}
+
+void seat_save(struct seat *seat)
 {
     static const enum stored_state states[SEAT_STATES] = {
         [SEAT_WAITING] = STORED_WAITING, [SEAT_RUNNING] = STORED_RUNNING, [SEAT_READY] = STORED_READY,
@@ -52,6 +73,7 @@ void seat_save(const struct seat *seat)
     record->evicted = lost && seat->loss == LOSS_EVICTED;
     record->gave_up = lost && seat->loss == LOSS_GAVE_UP;
     core_store(seat->job->core, seat->job->id, RECORD_WORKER, seat->key, record);
+    seat_charge(seat);
 }
 
 bool seat_record_is_sound(const struct job *job, const Wire__StoredWorker *record)
@@ -75,6 +97,8 @@ struct seat *seat_add(struct job *job, Wire__StoredWorker *record, uint64_t key)
     struct seat *seat = must(calloc(1, sizeof *seat));
     *seat = (struct seat){.job = job, .key = key, .record = record, .heard = job->core->now, .deadline = CORE_NEVER};
     read_record(seat);
+    seat->charge.account = job->charge.account;
+    seat_charge(seat);
     HASH_ADD_KEYPTR(hh, job->seats, record->identity->token.data, TOKEN_SIZE, seat);
     job->count[seat->state]++;
     job->last_key = key > job->last_key ? key : job->last_key;
@@ -108,6 +132,7 @@ void seat_remove(struct seat *seat)
         job->lister = NULL;
     job->count[seat->state]--;
     HASH_DELETE(hh, job->seats, seat);
+    charge_clear(&seat->charge);
     seat_forget_generation(seat);
     frame_free(seat->record);
     frame_free(seat->next_endpoint);

@@ -11,7 +11,12 @@ bool seat_record_is_sound(const struct job *job, const Wire__StoredWorker *recor
 /* Takes over the record. */
 struct seat *seat_add(struct job *job, Wire__StoredWorker *record, uint64_t key);
 void seat_remove(struct seat *seat);
-void seat_save(const struct seat *seat);
+void seat_save(struct seat *seat);
+
+struct cost seat_cost(const Wire__StoredWorker *record);
+
+/* Brings its charge up to date, as seat_save does too. An ended job's seats have none. */
+void seat_charge(struct seat *seat);
 
 struct seat *seat_find(const struct job *job, ProtobufCBinaryData token);
 

@@ -14,6 +14,8 @@ typedef int64_t core_time;
 struct core_settings {
     int64_t heartbeat_ms, unresponsive_ms, dead_ms;
     uint32_t max_open_jobs, max_ended_jobs;
+    uint64_t memory_budget, disk_budget, descriptors; /* 0 for no limit */
+    uint32_t user_share;              /* the percentage of those three, and of max_open_jobs, that one user may hold */
     const char *revoked_users;        /* each with a space before and after it; may be NULL */
     const char *network;              /* for Welcome */
     const Wire__DaemonStatus *daemon; /* for Status. All three are borrowed for the core's life */
@@ -44,6 +46,14 @@ struct core_io {
     /* `priority` is syslog's; `job` is 0, `name` empty and `rank` -1 where they do not apply. The text is printable. */
     void (*log)(void *context, int priority, uint64_t job, const char *name, int rank, const char *text);
     void (*random)(void *context, void *bytes, size_t size);
+    /* How many more bytes of records the disk has room for. */
+    uint64_t (*room)(void *context);
+    /* Erases the last records of a kind, few enough to be quick and to fit a full disk. False if there were none. */
+    bool (*erase_some)(void *context, uint64_t job, uint32_t kind);
+};
+
+enum {
+    CORE_FREE_BUFFER = 4096 /* bytes that a connection may always buffer: a heartbeat, or any refusal */
 };
 
 /* A client's replies go to `send`, which must not keep the message. */
@@ -57,8 +67,9 @@ enum core_protocol {
 
 /* Who a client is. It owns the jobs that it creates, and names mean its own jobs. */
 struct core_caller {
-    char user[LIMIT_USER + 1]; /* empty for the cluster itself: administrators, HTTP and Vowpal Wabbit */
-    bool is_admin;             /* it may use every job, and drain hosts */
+    char user[LIMIT_USER + 1];  /* empty for the cluster itself: administrators, HTTP and Vowpal Wabbit */
+    bool is_admin;              /* it may use every job, and drain hosts */
+    uint32_t connection_memory; /* what the shell holds for it while it is idle */
 };
 
 /* Totals for monitoring. The counters start from 0 with each core. */
@@ -67,6 +78,7 @@ struct core_totals {
     uint64_t jobs_forming, jobs_running, jobs_recovering;
     uint64_t jobs_created, jobs_succeeded, jobs_failed, jobs_cancelled, jobs_unknown, jobs_released;
     uint64_t generations, workers_lost, workers_retired, joins_refused, requests;
+    uint64_t memory_used, disk_used, budget_refusals;
 };
 
 #endif

@@ -1,6 +1,7 @@
 #include "daemon/core/job/table.h"
 
 #include "daemon/core/job/output.h"
+#include "daemon/core/job/owner.h"
 #include "proto/base/key.h"
 #include "proto/frame.h"
 
@@ -8,6 +9,11 @@
 #include <stdlib.h>
 #include <sys/param.h>
 #include <utlist.h>
+
+enum {
+    OPEN_JOB_MEMORY = 4 * LIMIT_MESSAGE,  /* for the causes and notes that are not in its record */
+    RANK_MEMORY = 2 * sizeof(void *) + 1, /* its places in `ranks`, `claims` and the record's exits */
+};
 
 /* In the order of StoredJob.state. A finishing job is stored as running or recovering, with `finished` set. */
 static const struct {
@@ -124,6 +130,25 @@ void job_mark_launched(struct job *job)
     job_save(job);
 }
 
+struct cost job_cost(const Wire__StoredJob *record)
+{
+    struct cost cost = {.memory = sizeof(struct job) + frame_memory(record),
+                        .disk = record_disk(protobuf_c_message_get_packed_size(&record->base)),
+                        .jobs = 1};
+    if (!record->summary)
+        cost.memory += OPEN_JOB_MEMORY + (uint64_t)record->size * RANK_MEMORY;
+    return cost;
+}
+
+void job_charge(struct job *job)
+{
+    struct cost cost = job_cost(job->record);
+    cost.disk += job->seats_disk;
+    charge_clear(&job->charge);
+    job->charge.is_of_ended_job = !job_is_open(job);
+    charge_set(&job->charge, cost);
+}
+
 struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record)
 {
     struct job *job = must(calloc(1, sizeof *job));
@@ -134,6 +159,7 @@ struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record)
                         .phase = stored_states[record->state].phase,
                         .generation = record->generation,
                         .size = record->size,
+                        .charge = {.account = account_of_user(core, record->owner)},
                         .heard = core->now,
                         .deadline = core->now + (core_time)record->join_timeout_ms,
                         .contact_was_broken = true};
@@ -154,11 +180,11 @@ struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record)
     }
     if (job_is_open(job)) {
         DL_APPEND(core->open, job);
-        core->open_count++;
     } else {
         DL_APPEND(core->ended, job);
-        core->ended_count++;
+        DL_APPEND2(core->untidy, job, prev_untidy, next_untidy);
     }
+    job_charge(job);
     return job;
 }
 
@@ -167,21 +193,25 @@ void job_move_to_ended(struct job *job)
     struct core *core = job->core;
     DL_DELETE(core->open, job);
     DL_APPEND(core->ended, job);
-    core->open_count--;
-    core->ended_count++;
+    DL_APPEND2(core->untidy, job, prev_untidy, next_untidy);
+    for (struct seat *seat = job->seats; seat; seat = seat->hh.next) {
+        job->seats_disk += record_disk(protobuf_c_message_get_packed_size(&seat->record->base));
+        charge_clear(&seat->charge);
+    }
+    job_charge(job);
     LL_PREPEND2(core->loaded, job, next_loaded);
 }
 
 void job_remove(struct job *job)
 {
     struct core *core = job->core;
-    if (job_is_open(job)) {
+    if (job_is_open(job))
         DL_DELETE(core->open, job);
-        core->open_count--;
-    } else {
+    else
         DL_DELETE(core->ended, job);
-        core->ended_count--;
-    }
+    if (job->prev_untidy)
+        DL_DELETE2(core->untidy, job, prev_untidy, next_untidy);
+    charge_clear(&job->charge);
     forget_name(job);
     if (job->record->token.len)
         HASH_DELETE(by_token, core->tokens, job);
@@ -211,6 +241,7 @@ void job_save(struct job *job)
     job->record->generation = job->generation;
     job->record->size = job->size;
     core_store(job->core, job->id, RECORD_JOB, 0, job->record);
+    job_charge(job);
 }
 
 const char *job_notice(const struct job *job)

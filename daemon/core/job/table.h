@@ -13,6 +13,12 @@ bool job_record_is_sound(const Wire__StoredJob *record);
 
 bool part_record_is_sound(const Wire__Part *record);
 
+/* Of a job with this record, without its seats, input and shared state. */
+struct cost job_cost(const Wire__StoredJob *record);
+
+/* Brings the job's charge up to date, as job_save does too. */
+void job_charge(struct job *job);
+
 /* Takes over the record. */
 struct job *job_add(struct core *core, uint64_t id, Wire__StoredJob *record);
 

@@ -5,27 +5,54 @@
 #include "proto/frame.h"
 
 #include <stdio.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+enum {
+    HOST_MEMORY = 192 /* its entry, and its places in the list's arrays and the planner's */
+};
 
 struct host_entry {
     UT_hash_handle hh;
     uint32_t number;
+    bool binds; /* it is a host of a piece that is `only` there */
     char name[];
 };
 
-uint32_t files_host(const struct files *files, const char *name)
+/* The hosts and strings of one page's pieces, so that a long list is freed quickly. */
+struct page_block {
+    struct page_block *next;
+    uint32_t words[];
+};
+
+static struct host_entry *find_host(const struct files *files, const char *name)
 {
     struct host_entry *entry;
     HASH_FIND_STR(files->hosts_by_name, name, entry);
+    return entry;
+}
+
+bool files_are_bound_to(const struct files *files, const char *host)
+{
+    const struct host_entry *entry = find_host(files, host);
+    return entry && entry->binds;
+}
+
+uint32_t files_host(const struct files *files, const char *name)
+{
+    const struct host_entry *entry = find_host(files, name);
     return entry ? entry->number : files->host_count;
 }
 
-static uint32_t intern_host(struct files *files, const char *name)
+static struct host_entry *intern_host(struct files *files, const char *name)
 {
-    uint32_t number = files_host(files, name);
-    if (number < files->host_count)
-        return number;
+    struct host_entry *entry = find_host(files, name);
+    if (entry)
+        return entry;
+    uint32_t number = files->host_count;
     size_t size = strlen(name) + 1;
-    struct host_entry *entry = must(calloc(1, sizeof *entry + size));
+    files->memory += HOST_MEMORY + size;
+    entry = must(calloc(1, sizeof *entry + size));
     memcpy(entry->name, name, size);
     entry->number = files->host_count++;
     HASH_ADD_KEYPTR(hh, files->hosts_by_name, entry->name, size - 1, entry);
@@ -33,7 +60,7 @@ static uint32_t intern_host(struct files *files, const char *name)
     if (full)
         files->host_names = must(reallocarray(files->host_names, 2 * (size_t)number + 1, sizeof *files->host_names));
     files->host_names[number] = entry->name;
-    return number;
+    return entry;
 }
 
 static bool piece_is_sound(const Wire__Piece *piece)
@@ -72,15 +99,49 @@ static uint32_t check_page(const struct files *files, const Wire__FilePage *page
     return CODE_LIMIT;
 }
 
-static void add_piece(struct files *files, const Wire__Piece *from)
+static size_t piece_words(const Wire__Piece *piece)
 {
-    uint32_t *hosts = must(malloc(from->n_hosts * sizeof *hosts + from->path.len + 1 + strlen(from->version) + 1));
+    return piece->n_hosts + howmany(piece->path.len + 1 + strlen(piece->version) + 1, sizeof(uint32_t));
+}
+
+static size_t block_size(const Wire__FilePage *page)
+{
+    size_t words = 0;
+    for (size_t i = 0; i < page->n_pieces; i++)
+        words += piece_words(page->pieces[i]);
+    return sizeof(struct page_block) + words * sizeof(uint32_t);
+}
+
+static uint64_t memory_without_hosts(const Wire__FilePage *page)
+{
+    size_t arrays = page->n_pieces * (sizeof(struct listed_piece) + sizeof(uint64_t));
+    return arrays + arrays / 8 + block_size(page) + page->header.len + frame_memory(page->passed_over);
+}
+
+uint64_t files_page_memory(const struct files *files, const Wire__FilePage *page)
+{
+    uint64_t memory = memory_without_hosts(page);
+    struct files unknown = {0}; /* for its table of hosts, so that each counts once */
+    for (size_t i = 0; i < page->n_pieces; i++)
+        for (size_t j = 0; j < page->pieces[i]->n_hosts; j++)
+            if (!find_host(files, page->pieces[i]->hosts[j]))
+                intern_host(&unknown, page->pieces[i]->hosts[j]);
+    memory += unknown.memory;
+    files_clear(&unknown);
+    return memory;
+}
+
+/* `hosts` has room for piece_words. */
+static void add_piece(struct files *files, const Wire__Piece *from, uint32_t *hosts)
+{
     char *path = (char *)(hosts + from->n_hosts);
     memcpy(path, from->path.data, from->path.len);
     path[from->path.len] = '\0';
     uint8_t count = 0;
     for (size_t i = 0; i < from->n_hosts; i++) {
-        hosts[count] = intern_host(files, from->hosts[i]);
+        struct host_entry *host = intern_host(files, from->hosts[i]);
+        host->binds |= from->only;
+        hosts[count] = host->number;
         size_t first = 0;
         while (hosts[first] != hosts[count])
             first++;
@@ -110,6 +171,7 @@ static void add_piece(struct files *files, const Wire__Piece *from)
     };
     files->file_count += !from->continues;
     files->bytes += from->length;
+    files->placements += count;
     files->hosted_bytes += count ? from->length : 0;
 }
 
@@ -123,12 +185,16 @@ uint32_t files_add(struct files *files, const Wire__FilePage *page, char *why, s
         memcpy(files->header.data, page->header.data, page->header.len);
     }
     if (files->count + page->n_pieces > files->capacity) {
-        files->capacity = 2 * files->count + (uint32_t)page->n_pieces;
+        files->capacity = files->count + files->count / 8 + (uint32_t)page->n_pieces;
         files->pieces = must(reallocarray(files->pieces, files->capacity, sizeof *files->pieces));
         files->positions = must(reallocarray(files->positions, files->capacity, sizeof *files->positions));
     }
-    for (size_t i = 0; i < page->n_pieces; i++)
-        add_piece(files, page->pieces[i]);
+    struct page_block *block = must(malloc(block_size(page)));
+    LL_PREPEND(files->blocks, block);
+    uint32_t *words = block->words;
+    for (size_t i = 0; i < page->n_pieces; words += piece_words(page->pieces[i++]))
+        add_piece(files, page->pieces[i], words);
+    files->memory += memory_without_hosts(page);
     if (!page->first && page->passed_over)
         files->passed_over = must(frame_copy(page->passed_over));
     files->digest = page->digest;
@@ -140,8 +206,9 @@ uint32_t files_add(struct files *files, const Wire__FilePage *page, char *why, s
 
 void files_clear(struct files *files)
 {
-    for (uint32_t i = 0; i < files->count; i++)
-        free(files->pieces[i].hosts);
+    struct page_block *block, *next_block;
+    LL_FOREACH_SAFE (files->blocks, block, next_block)
+        free(block);
     struct host_entry *entry = files->hosts_by_name;
     HASH_CLEAR(hh, files->hosts_by_name);
     for (struct host_entry *next; entry; entry = next) {

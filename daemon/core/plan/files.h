@@ -11,7 +11,7 @@ struct listed_piece {
     int64_t modified_ns, sampled_ns;
     uint64_t checksum, spread_checksum;
     uint64_t rows, row_size;
-    uint32_t *hosts; /* distinct; the strings live in the same allocation */
+    uint32_t *hosts; /* distinct; these and the strings lie in their page's block */
     const char *path, *version;
     uint32_t spread_blocks;
     uint8_t host_count;
@@ -30,7 +30,13 @@ struct files {
     struct host_entry *hosts_by_name;
     const char **host_names;
     uint32_t host_count;
+    struct page_block *blocks;
+    uint64_t placements; /* the pieces' hosts, summed */
+    uint64_t memory;     /* that the list takes */
 };
+
+/* The most by which a page would raise `memory`. */
+uint64_t files_page_memory(const struct files *files, const Wire__FilePage *page);
 
 /* Appends the next page. If it is unfit, nothing changes and the result is a code, with a sentence in `why`. */
 uint32_t files_add(struct files *files, const Wire__FilePage *page, char *why, size_t why_size);
@@ -40,6 +46,9 @@ void files_clear(struct files *files);
 
 /* The index of the piece that holds a position, which must be below `bytes`. */
 uint32_t files_find(const struct files *files, uint64_t position);
+
+/* Whether some piece can be read only on certain hosts, of which this is one. */
+bool files_are_bound_to(const struct files *files, const char *host);
 
 /* A host's number, or `host_count` if the list does not name it. */
 uint32_t files_host(const struct files *files, const char *name);

@@ -7,6 +7,7 @@
 #include "daemon/core/job/facts.h"
 #include "daemon/core/job/output.h"
 #include "daemon/core/job/seat.h"
+#include "daemon/core/job/table.h"
 #include "daemon/core/plan/plan.h"
 #include "proto/base/text.h"
 #include "proto/codes.h"
@@ -31,7 +32,9 @@ struct plan {
 };
 
 struct input {
+    struct charge charge;
     struct files files;
+    uint64_t files_disk;
     struct plan in_force, unstored;
     uint64_t unstored_key; /* a digest of the work that the unstored plan shares out */
 };
@@ -134,6 +137,49 @@ bool input_same_spec(const Wire__InputSpec *job, const Wire__InputSpec *worker, 
            same_number("--max-record", job->max_record, worker->max_record, why, size);
 }
 
+/* ---- Costs ---- */
+
+static struct plan_extent extent_of(const struct plan_query *query)
+{
+    const struct files *files = &query->input->files;
+    struct plan_extent extent = {.pieces = files->count, .placements = files->placements, .bytes = files->bytes};
+    if (query->spec) {
+        uint64_t size = query->job ? MAX(query->job->spec->size, query->job->spec->max_size) : query->size;
+        extent.splits = size * tasks_of(query->spec);
+        extent.shuffles = query->spec->shuffle;
+    }
+    return extent;
+}
+
+/* A list pays for its plans in advance, so that a job which has been accepted can always form and recover. */
+static struct cost input_cost(const struct plan_query *query, struct plan_extent extent)
+{
+    struct cost cost = plan_cost(extent);
+    cost.memory += query->input->files.memory;
+    cost.disk = query->job ? cost.disk + query->input->files_disk : 0;
+    return cost;
+}
+
+static struct cost cost_with_page(const struct plan_query *query, const Wire__FilePage *page)
+{
+    struct plan_extent extent = extent_of(query);
+    extent.pieces += page->n_pieces;
+    for (size_t i = 0; i < page->n_pieces; i++) {
+        extent.placements += page->pieces[i]->n_hosts;
+        extent.bytes += page->pieces[i]->length;
+    }
+    struct cost cost = input_cost(query, extent);
+    cost.memory += files_page_memory(&query->input->files, page);
+    if (query->job)
+        cost.disk += record_disk(protobuf_c_message_get_packed_size(&page->base));
+    return cost;
+}
+
+static void update_charge(const struct plan_query *query)
+{
+    charge_set(&query->input->charge, input_cost(query, extent_of(query)));
+}
+
 /* ---- Plans ---- */
 
 static void plan_clear(struct plan *plan)
@@ -183,6 +229,9 @@ static uint32_t make_plan(const struct plan_query *query, struct spans unread, s
     uint32_t code = input_check_spec(query->spec, query->size, why, LIMIT_MESSAGE);
     if (code)
         return code;
+    if (!charge_fits(&query->input->charge, input_cost(query, extent_of(query)), why))
+        return CODE_LIMIT;
+    update_charge(query);
     plan_begin(plan, query->size, query->spec);
     for (uint32_t rank = 0; rank < query->size; rank++)
         plan->roster.hosts[rank] = must(strdup(host_of(query, rank)));
@@ -257,14 +306,18 @@ static const struct plan *find_plan(const struct plan_query *query, struct spans
 
 /* ---- Life and storage ---- */
 
-struct input *input_new(void)
+struct input *input_new(struct account *account)
 {
-    return must(calloc(1, sizeof(struct input)));
+    struct input *input = must(calloc(1, sizeof *input));
+    input->charge.account = account;
+    return input;
 }
 
 static void input_clear(struct input *input)
 {
+    charge_clear(&input->charge);
     files_clear(&input->files);
+    input->files_disk = 0;
     plan_clear(&input->in_force);
     plan_clear(&input->unstored);
 }
@@ -302,6 +355,11 @@ bool input_load(struct job *job, const struct core_record *record)
     bool sound = message && job->input &&
                  (is_plan ? load_plan(job, message) : !files_add(&job->input->files, message, why, sizeof why));
     frame_free(message);
+    if (sound && !is_plan) {
+        struct plan_query query = job_query(job);
+        job->input->files_disk += record_disk(record->size);
+        update_charge(&query);
+    }
     return sound;
 }
 
@@ -312,13 +370,7 @@ bool input_is_listed(const struct input *input)
 
 bool input_is_bound_to(const struct input *input, const char *host)
 {
-    const struct files *files = &input->files;
-    uint32_t number = files_host(files, host);
-    for (uint32_t i = 0; number < files->host_count && i < files->count; i++)
-        for (uint32_t j = 0; files->pieces[i].only && j < files->pieces[i].host_count; j++)
-            if (files->pieces[i].hosts[j] == number)
-                return true;
-    return false;
+    return files_are_bound_to(&input->files, host);
 }
 
 static void plan_status(const struct files *files, const struct plan *plan, Wire__InputStatus *status)
@@ -360,30 +412,50 @@ static void answer(const struct plan_query *query, Wire__InputReply *body)
     core_reply(query->client, query->request, &reply);
 }
 
+static void drop_list(const struct plan_query *query)
+{
+    if (query->job && query->input->files.count)
+        core_erase(query->core, query->job->id, RECORD_FILES, CORE_ALL);
+    input_clear(query->input);
+}
+
+/* False if it has refused the request instead. */
+static bool add_page(const struct plan_query *query, const Wire__FilePage *page)
+{
+    struct input *input = query->input;
+    if (refuse_if_past_budget(query->client, query->request, &input->charge, cost_with_page(query, page))) {
+        drop_list(query);
+        return false;
+    }
+    char why[LIMIT_MESSAGE];
+    uint32_t code = files_add(&input->files, page, why, sizeof why);
+    if (code) {
+        core_refuse(query->client, query->request, code, "%s", why);
+        return false;
+    }
+    if (query->job) {
+        core_store(query->core, query->job->id, RECORD_FILES, page->first, page);
+        input->files_disk += record_disk(protobuf_c_message_get_packed_size(&page->base));
+    }
+    update_charge(query);
+    return true;
+}
+
 static void take_page(const struct plan_query *query, const Wire__FilePage *page)
 {
-    struct files *files = &query->input->files;
+    const struct files *files = &query->input->files;
     struct job *job = query->job;
     bool same_list = files->count && page->digest == files->digest;
     bool repeated = job && (files->complete || (same_list && page->first < files->count));
-    char why[LIMIT_MESSAGE] = "the file list was begun anew, or its connection was lost; try again";
-    uint32_t code = 0;
-    if (!repeated && job && job->phase != JOB_FORMING) {
-        snprintf(why, sizeof why, "job %" PRIu64 " ended before its file list was complete", job->id);
-        code = CODE_REFUSED;
-    } else if (!repeated) {
-        if (!page->first && job && files->count)
-            core_erase(query->core, job->id, RECORD_FILES, CORE_ALL);
-        if (!page->first)
-            input_clear(query->input);
-        code = page->first && !same_list ? CODE_REFUSED : files_add(files, page, why, sizeof why);
-    }
-    if (code) {
-        core_refuse(query->client, query->request, code, "%s", why);
+    if (!repeated && page->first && !same_list) {
+        core_refuse(query->client, query->request, CODE_REFUSED,
+                    "the file list was begun anew, or its connection was lost; try again");
         return;
     }
-    if (job && !repeated)
-        core_store(query->core, job->id, RECORD_FILES, page->first, page);
+    if (!repeated && !page->first)
+        drop_list(query);
+    if (!repeated && !add_page(query, page))
+        return;
     answer(query, &(Wire__InputReply)WIRE__INPUT_REPLY__INIT);
     if (job && !repeated && files->complete) {
         job->needs_files = false;
@@ -514,6 +586,13 @@ static void send_splits(const struct plan_query *query, uint32_t first)
     free(splits);
 }
 
+static void refuse_for_ended_job(struct core_client *client, const Wire__Request *request, const struct job *job)
+{
+    const Wire__Cause *cause = job->record->cause;
+    core_refuse(client, request, CODE_REFUSED, "job %" PRIu64 " has ended (%s%s%s), so its file list is no longer kept",
+                job->id, job_state_name(job), cause ? ": " : "", cause ? cause->message : "");
+}
+
 /* Finds what a request is about, or refuses it. */
 static bool open_query(struct core *core, struct core_client *client, const Wire__Request *request, struct job *job,
                        struct plan_query *query)
@@ -524,13 +603,15 @@ static bool open_query(struct core *core, struct core_client *client, const Wire
         *query = job_query(job);
     } else {
         if (!client->draft)
-            client->draft = input_new();
+            client->draft = input_new(client->connection_charge.account);
         *query =
             (struct plan_query){.core = core, .input = client->draft, .spec = ask->dry_spec, .size = ask->dry_size};
     }
     query->client = client;
     query->request = request;
-    if (job && !query->input)
+    if (job && !job_is_open(job) && query->spec)
+        refuse_for_ended_job(client, request, job);
+    else if (job && !query->input)
         core_refuse(client, request, CODE_REFUSED, "job %" PRIu64 " has no input; create it with --input", job->id);
     else if (job && ask->generation && ask->generation != job->generation)
         core_refuse(client, request, CODE_LOST, "generation %u of job %" PRIu64 " is over", ask->generation, job->id);

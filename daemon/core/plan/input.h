@@ -10,7 +10,7 @@ uint32_t input_check_spec(const Wire__InputSpec *spec, uint32_t size, char *why,
 /* Whether a joining worker's input is the job's. If not, `why` names the difference. `job` may be NULL. */
 bool input_same_spec(const Wire__InputSpec *job, const Wire__InputSpec *worker, char *why, size_t size);
 
-struct input *input_new(void);
+struct input *input_new(struct account *account);
 void input_free(struct input *input);
 
 /* Takes a stored RECORD_FILES or RECORD_PLAN of this job. False if it is damaged. */

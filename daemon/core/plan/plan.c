@@ -21,6 +21,13 @@ enum {
     TOLERANCE = 1024        /* 1/1024 of the bytes, or of a split, is not worth another round of flow */
 };
 
+/* The bytes that each piece, split or stripe takes. */
+enum {
+    ITEM_MEMORY = 192,     /* in two lists of items, the flow, and three plans */
+    PLACEMENT_MEMORY = 24, /* for each host of a piece: its grant in the flow */
+    SPAN_DISK = 24,
+};
+
 struct item {
     uint64_t begin, end, skip;
     const struct listed_piece *piece;
@@ -384,6 +391,14 @@ static const struct listed_piece *place(struct planner *planner, struct overlap 
     free(hosted.at);
     free(rest.at);
     return stranded;
+}
+
+struct cost plan_cost(struct plan_extent extent)
+{
+    uint64_t stripes = MIN(MIN(MOST_STRIPES, extent.splits * STRIPES), extent.bytes / LEAST_STRIPE);
+    uint64_t items = extent.pieces + extent.splits + (extent.shuffles ? stripes : 0);
+    return (struct cost){.memory = items * ITEM_MEMORY + extent.placements * PLACEMENT_MEMORY,
+                         .disk = items * SPAN_DISK};
 }
 
 bool plan_make(const struct files *files, struct spans work, const struct roster *roster, struct spans *plan, char *why,

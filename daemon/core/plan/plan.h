@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_PLAN_PLAN_H
 #define DAEMON_CORE_PLAN_PLAN_H
 
+#include "daemon/core/job/budget.h"
 #include "daemon/core/plan/files.h"
 
 enum {
@@ -21,6 +22,16 @@ struct roster {
  * sentence in `why`, if some of it exists only on hosts that have no worker. */
 bool plan_make(const struct files *files, struct spans work, const struct roster *roster, struct spans *plan, char *why,
                size_t why_size);
+
+/* What the size of a plan, and the memory for making it, follow from. */
+struct plan_extent {
+    uint64_t pieces, placements, bytes; /* as in struct files */
+    uint64_t splits;
+    bool shuffles;
+};
+
+/* The memory for making a plan while two are held, and the disk for storing one. */
+struct cost plan_cost(struct plan_extent extent);
 
 /* Fills in what `status` says of a plan, with the warning in `warning`. */
 void plan_assess(const struct files *files, struct spans plan, const struct roster *roster, Wire__InputStatus *status,

@@ -13,32 +13,54 @@ enum record_kind entry_record_kind(const struct entry *entry)
 
 bool entry_charge(struct entry *entry, const struct call *call, size_t bytes)
 {
-    struct shared *shared = entry->job->shared;
-    if (call && shared->charged + bytes > LIMIT_SHARED) {
+    struct charge *charge = &entry->job->shared->charge;
+    struct cost cost = charge_plus(charge, bytes, bytes);
+    if (call && cost.memory > LIMIT_SHARED) {
         core_refuse(call->client, call->request, CODE_LIMIT,
                     "\"%s\" would take the job past its limit of 256 MiB of shared state", entry->name);
         return false;
     }
-    shared->charged += bytes;
+    if (call && refuse_if_past_budget(call->client, call->request, charge, cost))
+        return false;
+    charge_set(charge, cost);
     entry->charged += bytes;
     return true;
 }
 
 void entry_refund(struct entry *entry, size_t bytes)
 {
-    entry->job->shared->charged -= bytes;
+    struct charge *charge = &entry->job->shared->charge;
+    charge_set(charge, (struct cost){.memory = charge->cost.memory - bytes, .disk = charge->cost.disk - bytes});
     entry->charged -= bytes;
+}
+
+void entry_refund_all(struct entry *entry)
+{
+    entry_refund(entry, entry->charged);
+    struct charge *charge = &entry->job->shared->charge;
+    charge_set(charge, (struct cost){.memory = charge->cost.memory, .disk = charge->cost.disk - entry->records_disk});
+    entry->records_disk = 0;
+}
+
+void entry_charge_record(struct entry *entry, size_t size)
+{
+    struct charge *charge = &entry->job->shared->charge;
+    size_t overhead = record_disk(size) - size + strlen(entry->name);
+    charge_set(charge, charge_plus(charge, 0, overhead));
+    entry->records_disk += overhead;
 }
 
 void entry_store(struct core *core, struct entry *entry, Wire__StoredShared *stored, uint64_t *record)
 {
-    if (!*record)
-        *record = ++entry->job->shared->last_record;
     job_advance_revision(entry->job);
     stored->revision = entry->job->record->revision;
     stored->generation = entry->job->generation;
     stored->group = entry->group;
     stored->name = entry->name;
+    if (!*record) {
+        *record = ++entry->job->shared->last_record;
+        entry_charge_record(entry, protobuf_c_message_get_packed_size(&stored->base));
+    }
     core_store(core, entry->job->id, entry_record_kind(entry), *record, stored);
 }
 

@@ -16,7 +16,7 @@ struct shared {
     struct entry *newest_rounds;
     uint32_t generation; /* of the entries that end with theirs */
     uint64_t last_record;
-    size_t charged;
+    struct charge charge; /* its memory is what counts towards LIMIT_SHARED */
 };
 
 /* A request that has passed the checks common to all kinds. */
@@ -42,6 +42,7 @@ struct entry {
     void *state; /* the kind's own, zeroed at first */
     struct waiter *waiters;
     size_t charged;
+    size_t records_disk; /* what its records take beyond `charged` */
     UT_hash_handle hh;
     struct entry *prev, *next; /* among the swept; prev is NULL if it is not */
     uint64_t group;
@@ -62,9 +63,14 @@ struct entry_kind {
 
 extern const struct entry_kind value_kind, latch_kind, ids_kind, rounds_kind;
 
-/* Takes `bytes` of the job's allowance, or else refuses the call. With no call, as in loading, it always succeeds. */
+/* Takes `bytes` of the job's allowance and of the budgets, or else refuses the call. With no call, as in loading, it
+ * always succeeds. */
 bool entry_charge(struct entry *entry, const struct call *call, size_t bytes);
 void entry_refund(struct entry *entry, size_t bytes);
+void entry_refund_all(struct entry *entry);
+
+/* Counts what one more record of this size takes on disk besides its content. */
+void entry_charge_record(struct entry *entry, size_t size);
 
 /* Stores `stored`, of which the caller has set the body, as *record; if that is 0, as a new record. */
 void entry_store(struct core *core, struct entry *entry, Wire__StoredShared *stored, uint64_t *record);

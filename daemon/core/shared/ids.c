@@ -38,7 +38,7 @@ static void make_room(struct table *table, size_t length)
 {
     size_t used = table->count ? table->starts[table->count] : 0;
     if (used + length >= table->room) {
-        table->room = 2 * (used + length) + 1;
+        table->room = used + used / 8 + length + 1;
         table->keys = must(realloc(table->keys, table->room));
     }
     if (table->count < table->capacity)

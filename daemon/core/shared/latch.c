@@ -12,22 +12,22 @@ enum {
     ACCOUNT_COST = 192
 };
 
-struct account {
+struct latch_account {
     Wire__Account wire;
     uint64_t record;
     UT_hash_handle hh;
 };
 
 struct latch {
-    struct account *accounts; /* by rank */
+    struct latch_account *accounts; /* by rank */
     uint64_t owed, paid;
 };
 
 /* NULL if the call was refused. */
-static struct account *account_of(struct entry *entry, const struct call *call, uint32_t rank)
+static struct latch_account *account_of(struct entry *entry, const struct call *call, uint32_t rank)
 {
     struct latch *latch = entry->state;
-    struct account *account;
+    struct latch_account *account;
     HASH_FIND(hh, latch->accounts, &rank, sizeof rank, account);
     if (account || !entry_charge(entry, call, ACCOUNT_COST))
         return account;
@@ -38,7 +38,8 @@ static struct account *account_of(struct entry *entry, const struct call *call, 
     return account;
 }
 
-static void account_set(struct latch *latch, struct account *account, uint64_t owed, uint64_t paid, uint64_t request)
+static void account_set(struct latch *latch, struct latch_account *account, uint64_t owed, uint64_t paid,
+                        uint64_t request)
 {
     latch->owed += owed - account->wire.owed;
     latch->paid += paid - account->wire.paid;
@@ -50,7 +51,7 @@ static void account_set(struct latch *latch, struct account *account, uint64_t o
 static void add(struct entry *entry, const struct call *call)
 {
     struct latch *latch = entry->state;
-    struct account *account = account_of(entry, call, call->rank);
+    struct latch_account *account = account_of(entry, call, call->rank);
     if (!account)
         return;
     int64_t change = call->asked->add;
@@ -83,7 +84,7 @@ static void refuse_impatient(const struct entry *entry, const struct call *call)
     const struct latch *latch = entry->state;
     char ranks[RANKS_SIZE];
     bool *owes = must(calloc(entry->job->size, sizeof *owes));
-    for (const struct account *account = latch->accounts; account; account = account->hh.next)
+    for (const struct latch_account *account = latch->accounts; account; account = account->hh.next)
         owes[account->wire.rank] = account->wire.owed > 0;
     if (latch->owed)
         core_refuse(call->client, call->request, CODE_TIMEOUT,
@@ -103,7 +104,7 @@ static bool sweep(struct core *core, struct entry *entry)
     (void)core;
     if (!entry->job->count[SEAT_LEFT])
         return entry->waiters != NULL;
-    for (const struct account *account = latch->accounts; account && entry->waiters; account = account->hh.next) {
+    for (const struct latch_account *account = latch->accounts; account && entry->waiters; account = account->hh.next) {
         const struct seat *seat = entry->job->ranks[account->wire.rank];
         if (!account->wire.owed || seat->state != SEAT_LEFT)
             continue;
@@ -137,7 +138,7 @@ static bool load(struct entry *entry, const Wire__StoredShared *stored, uint64_t
     const Wire__Account *kept = stored->account;
     if (kept->rank >= entry->job->size)
         return false;
-    struct account *account = account_of(entry, NULL, kept->rank);
+    struct latch_account *account = account_of(entry, NULL, kept->rank);
     account->record = record;
     account_set(entry->state, account, kept->owed, kept->paid, kept->request);
     return true;
@@ -146,7 +147,7 @@ static bool load(struct entry *entry, const Wire__StoredShared *stored, uint64_t
 static void free_latch(void *state)
 {
     struct latch *latch = state;
-    struct account *account = latch->accounts, *next;
+    struct latch_account *account = latch->accounts, *next;
     HASH_CLEAR(hh, latch->accounts);
     for (; account; account = next) {
         next = account->hh.next;

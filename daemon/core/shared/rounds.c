@@ -89,7 +89,11 @@ static void keep(struct entry *entry, const Wire__Round *round)
     else
         wire__series__init(&series->kept);
     frame_free(series->kept.round);
-    series->kept.round = must(frame_copy(round));
+    Wire__Round counted = *round; /* without what cost_of leaves out */
+    counted.base.n_unknown_fields = 0;
+    if (round->final)
+        counted.state.len = 0;
+    series->kept.round = must(frame_copy(&counted));
     entry_charge(entry, NULL, cost_of(round));
 }
 

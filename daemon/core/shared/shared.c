@@ -24,7 +24,7 @@ enum kind_index {
 static void entry_free(struct entry *entry)
 {
     entry_forget_waiters(entry);
-    entry_refund(entry, entry->charged);
+    entry_refund_all(entry);
     HASH_DELETE(hh, entry->job->shared->entries, entry);
     entry->kind->free(entry->state);
     free(entry->state);
@@ -56,6 +56,7 @@ static void shared_open(struct job *job)
         return;
     job->shared = must(calloc(1, sizeof *job->shared));
     job->shared->generation = job->generation;
+    job->shared->charge.account = job->charge.account;
 }
 
 /* Lets go of what belonged to an earlier generation. */
@@ -152,6 +153,7 @@ bool shared_load(struct job *job, const struct core_record *record)
         } else {
             struct entry *entry = entry_find(job, NULL, kind_stored(stored), stored->group, stored->name);
             sound = entry->kind->load(entry, stored, record->key);
+            entry_charge_record(entry, record->size);
         }
     }
     frame_free(stored);
@@ -196,14 +198,4 @@ void shared_free(struct job *job)
         entry_free(entry);
     free(job->shared);
     job->shared = NULL;
-}
-
-void shared_erase(struct core *core, struct job *job)
-{
-    if (!job->shared)
-        return;
-    core_erase(core, job->id, RECORD_SHARED, CORE_ALL);
-    core_erase(core, job->id, RECORD_ROUND, CORE_ALL);
-    core_erase(core, job->id, RECORD_IDS, CORE_ALL);
-    shared_free(job);
 }

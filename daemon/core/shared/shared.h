@@ -18,8 +18,7 @@ void shared_mark_waiters(struct job *job);
 /* The job's newest series of rounds, for the caller to free; NULL if it has none. */
 Wire__RoundsStatus *shared_status(const struct job *job);
 
-/* Both forget all of it; the first, for a job that has ended, on disk too. */
-void shared_erase(struct core *core, struct job *job);
+/* Forgets all of it, and leaves its records. */
 void shared_free(struct job *job);
 
 #endif

@@ -20,7 +20,9 @@ static void set(struct core *core, struct entry *entry, const Wire__Value *value
     struct once *once = entry->state;
     Wire__StoredShared stored = WIRE__STORED_SHARED__INIT;
     stored.body_case = WIRE__STORED_SHARED__BODY_VALUE;
-    stored.value = once->value = must(frame_copy(value));
+    Wire__Value known_fields = *value;
+    known_fields.base.n_unknown_fields = 0;
+    stored.value = once->value = must(frame_copy(&known_fields));
     entry_store(core, entry, &stored, &(uint64_t){0});
     Wire__SharedReply reply = reply_with(once);
     struct waiter *waiter, *next;
