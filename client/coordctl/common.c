@@ -149,9 +149,11 @@ static coord_status pin_job(Wire__JobRef *job, const Wire__JobStatus *found)
     return COORD_OK;
 }
 
-coord_status ctl_status(struct invocation *invocation, Wire__JobRef *job, Wire__Status **status)
+static coord_status fetch_status(struct invocation *invocation, Wire__JobRef *job, Wire__JobSearch *search,
+                                 Wire__Status **status)
 {
     Wire__StatusRequest query = WIRE__STATUS_REQUEST__INIT;
+    query.search = search;
     Wire__Request request = CTL_REQUEST(STATUS, status, &query);
     *status = NULL;
     do {
@@ -165,6 +167,8 @@ coord_status ctl_status(struct invocation *invocation, Wire__JobRef *job, Wire__
             result = add_page(status, reply, job);
         if (!result && job)
             result = pin_job(job, (*status)->jobs[0]);
+        if (!result && search && !(*status)->found)
+            result = fail(COORD_ERR_REFUSED, "the daemon is too old to search for jobs; upgrade it");
         frame_free(reply);
         if (result) {
             frame_free(*status);
@@ -174,6 +178,16 @@ coord_status ctl_status(struct invocation *invocation, Wire__JobRef *job, Wire__
         query.page = (*status)->next_page;
     } while (query.page);
     return COORD_OK;
+}
+
+coord_status ctl_status(struct invocation *invocation, Wire__JobRef *job, Wire__Status **status)
+{
+    return fetch_status(invocation, job, NULL, status);
+}
+
+coord_status ctl_search(struct invocation *invocation, Wire__JobSearch *search, Wire__Status **status)
+{
+    return fetch_status(invocation, NULL, search, status);
 }
 
 coord_status ctl_print_json(const void *message)

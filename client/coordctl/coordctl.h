@@ -98,6 +98,9 @@ coord_status ctl_note_timeout(struct invocation *invocation, int64_t deadline, c
  * It fills in the job's id and time of creation, so that asking again finds that very job or fails. */
 coord_status ctl_status(struct invocation *invocation, Wire__JobRef *job, Wire__Status **status);
 
+/* Likewise, the list of the jobs that match. */
+coord_status ctl_search(struct invocation *invocation, Wire__JobSearch *search, Wire__Status **status);
+
 /* Lists the input of invocation->spec, whose size the caller has set, creates the job and sends the list. */
 coord_status ctl_create(struct invocation *invocation, bool launched, Wire__JobRef *job);
 

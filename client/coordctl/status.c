@@ -9,16 +9,44 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    OPTION_JSON,
+    OPTION_NAME,
+    OPTION_OWNER,
+    OPTION_STATE
+};
+
+static char *value_or_empty(const struct invocation *invocation, int option)
+{
+    return (char *)(invocation->values[option] ? invocation->values[option] : "");
+}
+
+static coord_status fetch(struct invocation *invocation, Wire__Status **status)
+{
+    const char *operand = invocation->operands[0];
+    Wire__JobSearch search = WIRE__JOB_SEARCH__INIT;
+    search.name = value_or_empty(invocation, OPTION_NAME);
+    search.owner = value_or_empty(invocation, OPTION_OWNER);
+    search.state = value_or_empty(invocation, OPTION_STATE);
+    bool searches = *search.name || *search.owner || *search.state;
+    if (!operand)
+        return searches ? ctl_search(invocation, &search, status) : ctl_status(invocation, NULL, status);
+    if (searches)
+        return fail(COORD_ERR_ARGUMENT, "--name, --owner and --state search the list of jobs, so they take no JOB");
+    Wire__JobRef job;
+    coord_status result = ctl_parse_job(operand, &job);
+    return result ? result : ctl_status(invocation, &job, status);
+}
+
 static coord_status show_status(struct invocation *invocation)
 {
     const char *operand = invocation->operands[0];
-    Wire__JobRef job;
-    Wire__Status *status;
-    coord_status result = operand ? ctl_parse_job(operand, &job) : COORD_OK;
-    if (result || (result = ctl_status(invocation, operand ? &job : NULL, &status)))
+    Wire__Status *status = NULL;
+    coord_status result = fetch(invocation, &status);
+    if (result)
         return result;
     struct view view = {.out = stdout};
-    if (invocation->values[0])
+    if (invocation->values[OPTION_JSON])
         result = ctl_print_json(status);
     else
         result = operand ? view_job(&view, status->jobs[0]) : view_jobs(&view, status);
@@ -28,12 +56,15 @@ static coord_status show_status(struct invocation *invocation)
 
 const struct command status_command = {
     .name = "status",
-    .usage = "[JOB] [--json]",
+    .usage = "[JOB] [OPTIONS]",
     .summary = "list the jobs, or show one with its workers",
     .description = "Lists the daemon's jobs or, given JOB (an id, or a name for its newest job),\n"
                    "shows that job with its workers: who is missing, who is late, and the first\n"
                    "cause of a failure.\n",
-    .options = {{"json", NULL, "print every field, as JSON", 0}},
+    .options = {[OPTION_JSON] = {"json", NULL, "print every field, as JSON", 0},
+                [OPTION_NAME] = {"name", "TEXT", "list only jobs with this in their name", 0},
+                [OPTION_OWNER] = {"owner", "TEXT", "list only jobs with this in their owner's name", 0},
+                [OPTION_STATE] = {"state", "STATE", "list only jobs in this state, or open or ended ones", 0}},
     .max_operands = 1,
     .run = show_status,
 };

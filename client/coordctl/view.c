@@ -56,29 +56,14 @@ static struct short_text rate(const struct view *view, const Wire__JobStatus *jo
     return out;
 }
 
-/* How far some workers are through the earliest pass that any of them is in. One that has opened no reader does not
- * know its share, and then the whole `input` stands in for the sum of the shares. */
-static struct short_text progress(Wire__WorkerStatus *const *workers, size_t count, const Wire__InputStatus *input)
+static struct short_text progress(const Wire__InputProgress *input)
 {
-    uint64_t pass = UINT64_MAX;
-    bool all_known = true;
-    for (size_t i = 0; i < count; i++) {
-        all_known = all_known && workers[i]->bytes_total;
-        if (workers[i]->bytes_total && workers[i]->pass < pass)
-            pass = workers[i]->pass;
-    }
-    double done = 0, total = 0;
-    for (size_t i = 0; i < count; i++) {
-        done += (double)(workers[i]->pass > pass ? workers[i]->bytes_total : workers[i]->bytes_read);
-        total += (double)workers[i]->bytes_total;
-    }
-    if (total > 0 && !all_known && input)
-        total = (double)input->bytes;
     struct short_text out = {""};
-    if (total > 0 && done == 0 && pass > 0) /* no next pass may ever begin */
-        text_append(out.text, sizeof out.text, "pass %" PRIu64 " ended", pass);
-    else if (total > 0)
-        snprintf(out.text, sizeof out.text, "%d%% of pass %" PRIu64, (int)(100 * done / total), pass + 1);
+    if (input && input->bytes_read >= input->bytes_total)
+        text_append(out.text, sizeof out.text, "pass %" PRIu64 " all read", input->pass);
+    else if (input)
+        text_append(out.text, sizeof out.text, "%d%% of pass %" PRIu64,
+                    (int)(100 * (long double)input->bytes_read / input->bytes_total), input->pass);
     return out;
 }
 
@@ -120,8 +105,8 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
     if (!status->n_jobs)
         print_line(view->out, "No jobs.");
     struct table table = {0};
-    table_head(&table,
-               (const char *[]){"ID", "NAME", "OWNER", "STATE", "WORKERS", "TIME", "OPS/S", "INPUT", "DETAIL", NULL});
+    table_head(&table, (const char *[]){"ID", "NAME", "OWNER", "STATE", "WORKERS", "LOST", "TIME", "OPS/S", "INPUT",
+                                        "DETAIL", NULL});
     for (size_t i = 0; i < status->n_jobs; i++) {
         const Wire__JobStatus *job = status->jobs[i];
         table_cell(&table, "%" PRIu64, job->id);
@@ -129,9 +114,10 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
         table_cell(&table, "%s", job->owner);
         table_cell(&table, "%s", job->state);
         table_cell(&table, "%" PRIu32 "/%" PRIu32, job->joined, job->size);
+        table_cell(&table, "%s", number(job->workers_lost, job->workers_lost).text);
         table_cell(&table, "%s", time_between(job->created_ms, job->ended_ms).text);
         table_cell(&table, "%s", rate(view, job).text);
-        table_cell(&table, "%s", progress(job->workers, job->n_workers, job->input).text);
+        table_cell(&table, "%s", progress(job->progress).text);
         if (job->cause)
             table_cell(&table, "%s", job->cause->message);
         else if (*job->missing)
@@ -195,7 +181,7 @@ static void view_input(FILE *out, const Wire__JobStatus *job)
     char passed_over[LIMIT_MESSAGE];
     view_passed_over(input->passed_over, passed_over, sizeof passed_over);
     view_fact(out, "Passed over:", passed_over);
-    view_fact(out, "Progress:", progress(job->workers, job->n_workers, input).text);
+    view_fact(out, "Progress:", progress(job->progress).text);
     if (input->shuffle_window)
         print_line(out, "  Shuffle:     seed %" PRIu64 ", window %s", input->shuffle_seed,
                    short_size(input->shuffle_window).text);
@@ -250,7 +236,7 @@ static coord_status view_generations(FILE *out, const Wire__JobStatus *job)
     if (!job->n_generations || (job->ended && job->generation <= 1))
         return COORD_OK;
     struct table table = {0};
-    table_head(&table, (const char *[]){"GENERATION", "SIZE", "ENDED", "LOST", "RETIRED", "CAUSE", NULL});
+    table_head(&table, (const char *[]){"GENERATION", "SIZE", "ENDED", "LOST", "RETIRED", "THEN", "CAUSE", NULL});
     for (size_t i = 0; i < job->n_generations; i++) {
         const Wire__GenerationStatus *generation = job->generations[i];
         table_cell(&table, "%" PRIu32, generation->generation);
@@ -258,6 +244,7 @@ static coord_status view_generations(FILE *out, const Wire__JobStatus *job)
         table_cell(&table, "%s", date(generation->ended_ms).text);
         table_cell(&table, "%s", generation->lost);
         table_cell(&table, "%s", generation->retired);
+        table_cell(&table, "%s", generation->renumbered);
         table_cell(&table, "%s", generation->cause ? generation->cause->message : "");
     }
     fputc('\n', out);
@@ -287,7 +274,7 @@ static void add_worker(struct table *table, Wire__WorkerStatus *worker)
     table_cell(table, "%s", number(worker->operations, worker->operations).text);
     table_cell(table, "%s", worker->call);
     table_cell(table, "%s", worker->waiting_ms ? short_time(worker->waiting_ms).text : "");
-    table_cell(table, "%s", progress(&worker, 1, NULL).text);
+    table_cell(table, "%s", progress(worker->progress).text);
     table_cell(table, "%s", size_unless_zero(worker->bytes_given).text);
     table_cell(table, "%s", size_unless_zero(worker->bytes_taken).text);
     table_cell(table, "%s", worker->retiring);

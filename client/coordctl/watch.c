@@ -15,7 +15,6 @@
 enum {
     DEFAULT_INTERVAL_MS = 1000, /* the workers report no more often */
     HISTORY = 5,                /* rates span this many pictures, which evens out the heartbeats' steps */
-    DETAILED_JOBS = 20,         /* progress costs a request for each job; about a screenful */
 };
 
 struct watch {
@@ -47,24 +46,6 @@ static int troubled_first(const void *a, const void *b)
     return difference ? difference : (left->rank > right->rank) - (left->rank < right->rank);
 }
 
-/* Fetches the workers of the first open jobs with input, since progress is computed from the workers. */
-static void add_workers(struct invocation *invocation, Wire__Status *status)
-{
-    for (size_t i = 0; i < status->n_jobs && i < DETAILED_JOBS && !status->jobs[i]->ended; i++) {
-        Wire__JobRef ref = WIRE__JOB_REF__INIT;
-        ref.id = status->jobs[i]->id;
-        Wire__Status *detail;
-        if (!status->jobs[i]->input)
-            continue;
-        if (ctl_status(invocation, &ref, &detail))
-            return;
-        Wire__JobStatus *brief = status->jobs[i];
-        status->jobs[i] = detail->jobs[0];
-        detail->jobs[0] = brief;
-        frame_free(detail);
-    }
-}
-
 static coord_status compose(struct watch *watch, FILE *out)
 {
     Wire__Status *status;
@@ -83,7 +64,6 @@ static coord_status compose(struct watch *watch, FILE *out)
     } else {
         if (status->n_jobs)
             qsort(status->jobs, status->n_jobs, sizeof *status->jobs, open_and_new_first);
-        add_workers(watch->invocation, status);
         result = view_jobs(&view, status);
     }
     frame_free(watch->history[slot].status);

@@ -159,9 +159,13 @@ coord_status coord_reader_open_split(coord_group *group, int split, coord_reader
 static void end_pass(coord_reader *reader)
 {
     struct share *share = reader->share;
-    for (uint32_t task = reader->first_task; task < reader->end_task; task++)
-        if (reader_owns(reader, task))
-            share_place(share, task, (struct cursor){.pass = share->splits[task].cursor.pass + 1});
+    for (uint32_t task = reader->first_task; task < reader->end_task; task++) {
+        struct share_split *split = &share->splits[task];
+        if (!reader_owns(reader, task))
+            continue;
+        split->bytes_skipped = split->bytes_total > split->bytes_read ? split->bytes_total - split->bytes_read : 0;
+        share_place(share, task, (struct cursor){.pass = split->cursor.pass + 1});
+    }
     reader->epoch = NO_EPOCH;
     reader->has_read = false;
     reader->restores = share->restores;

@@ -132,6 +132,7 @@ static coord_status give(struct share *share, const struct balance_report *repor
         move->spans = (uint64_t *)spans.at;
         move->n_spans = spans.count * SPAN_NUMBERS;
         status = add_pieces(move, &share->catalog);
+        share->net_bytes_given += (int64_t)spans_bytes(spans);
         split->bytes_total = split->route.bytes;
         share->bytes_given += spans_bytes(spans);
     }
@@ -182,6 +183,7 @@ static coord_status take(struct share *share, const Wire__Move *move)
     if (!status)
         status = route_append(&split->route, &share->catalog, spans);
     split->bytes_total = split->route.bytes;
+    share->net_bytes_given -= (int64_t)spans_bytes(spans);
     share->bytes_taken += spans_bytes(spans);
     return status;
 }

@@ -79,28 +79,38 @@ void share_place(struct share *share, uint32_t task, struct cursor cursor)
     if (!share->schedule)
         return;
     const Wire__Stage *stage = schedule_stage(share->schedule, cursor.pass);
-    split->pass = share->schedule->first_pass + cursor.pass;
-    split->bytes_total = spans_bytes(spans_of(spans_view(stage->spans, stage->n_spans), share->first_split + task, 1));
+    /* The pass comes last, so that a heartbeat cannot report the new one with the bytes of the old. */
     split->bytes_read = 0;
+    split->bytes_total = spans_bytes(spans_of(spans_view(stage->spans, stage->n_spans), share->first_split + task, 1));
+    split->pass = share->schedule->first_pass + cursor.pass;
 }
 
-/* Splits that are further on count as having finished the lowest pass. */
+/* Reports the lowest pass of any split. Those that are further on have read it, but for what they skipped. */
 static void report_progress(void *attachment, Wire__Heartbeat *heartbeat)
 {
     struct share *share = attachment;
     heartbeat->bytes_given = share->bytes_given;
     heartbeat->bytes_taken = share->bytes_taken;
     heartbeat->could_balance = share->could_balance;
+    if (share->generation != heartbeat->generation)
+        return; /* a recovery has yet to share the input out again */
+    heartbeat->has_share = true;
+    heartbeat->net_bytes_given = share->net_bytes_given;
+    const struct share_split *end = share->splits + share->tasks;
     heartbeat->pass = UINT64_MAX;
-    heartbeat->bytes_read = heartbeat->bytes_total = 0;
-    for (struct share_split *split = share->splits; split < share->splits + share->tasks; split++) {
-        uint64_t pass = split->pass, total = split->bytes_total;
-        if (pass < heartbeat->pass) {
-            heartbeat->pass = pass;
-            heartbeat->bytes_read = heartbeat->bytes_total;
-        }
-        heartbeat->bytes_read += pass == heartbeat->pass ? split->bytes_read : total;
+    for (const struct share_split *split = share->splits; split < end; split++) {
+        uint64_t pass = split->pass;
+        heartbeat->pass = MIN(heartbeat->pass, pass);
+    }
+    for (const struct share_split *split = share->splits; split < end; split++) {
+        uint64_t pass = split->pass, total = split->bytes_total, skipped = split->bytes_skipped;
         heartbeat->bytes_total += total;
+        if (pass == heartbeat->pass) {
+            heartbeat->bytes_read += split->bytes_read;
+            heartbeat->bytes_skipped += skipped;
+        } else {
+            heartbeat->bytes_read += total - MIN(skipped, total);
+        }
     }
 }
 
@@ -183,11 +193,15 @@ static coord_status adopt(struct share *share, struct input_query *query, Wire__
     share->schedule = schedule;
     share->first_split = first_split;
     share->epoch++;
-    for (uint32_t task = 0; task < share->tasks; task++)
+    share->net_bytes_given = 0;
+    for (uint32_t task = 0; task < share->tasks; task++) {
+        share->splits[task].bytes_skipped = 0;
         share_place(share, task, cursors ? cursor_load(cursors, task) : share->splits[task].cursor);
+    }
     /* So that status shows how far the pass has come. A reader makes a route that is missing. */
     for (uint32_t task = 0; !status && cursors && task < share->tasks; task++)
         status = share_make_route(share, task);
+    share->generation = share->group->generation;
     return COORD_OK;
 }
 

@@ -36,6 +36,7 @@ struct share_split {
 
     /* For heartbeats. */
     _Atomic uint64_t pass, bytes_read, bytes_total;
+    _Atomic uint64_t bytes_skipped; /* left unread in the pass before */
 };
 
 struct share {
@@ -60,7 +61,10 @@ struct share {
     uint64_t records_consumed;
     uint64_t rows_at_consumed; /* those counted at the last call of coord_reader_consumed */
 
+    /* For heartbeats. */
+    _Atomic uint32_t generation; /* of the schedule */
     _Atomic uint64_t bytes_given, bytes_taken;
+    _Atomic int64_t net_bytes_given; /* under this schedule */
     atomic_bool could_balance;
 };
 

@@ -2,6 +2,7 @@
 
 #include "daemon/core/job/facts.h"
 #include "daemon/core/job/policy.h"
+#include "daemon/core/job/progress.h"
 #include "daemon/core/job/retirement.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/seating.h"
@@ -189,6 +190,7 @@ static void forget_generation(struct job *job)
 {
     Wire__StoredJob *record = job->record;
     if (job->generation) {
+        progress_update(job, input_bytes(job->input));
         status_note_departures(job, last_in_history(job));
         for (uint32_t rank = 0; rank < job->size; rank++)
             if (job->ranks[rank]->state == SEAT_LEFT && seat_is_on_trial(job->ranks[rank]))
@@ -221,6 +223,8 @@ void generation_open(struct job *job)
         any_is_established |= ranks[rank]->state == SEAT_READY && seat_is_established(ranks[rank]);
     for (uint32_t rank = 0; rank < size; rank++)
         mark_how_it_enters(ranks[rank], rank, any_is_established);
+    if (job->generation)
+        status_note_new_ranks(ranks, size, last_in_history(job));
     forget_generation(job);
     job->ranks = ranks;
     job->size = size;

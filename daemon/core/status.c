@@ -2,12 +2,14 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/job/owner.h"
+#include "daemon/core/job/progress.h"
 #include "daemon/core/job/retirement.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/seating.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
 #include "daemon/core/plan/input.h"
+#include "daemon/core/search.h"
 #include "daemon/core/shared/shared.h"
 #include "proto/base/text.h"
 #include "proto/frame.h"
@@ -62,6 +64,7 @@ static Wire__JobStatus *summarise_open(const struct job *job)
         input_status(job->input, job->spec->input, &input);
         input.moved_bytes = job->record->moved_bytes;
         status.input = &input;
+        status.progress = progress_update(job, input.bytes);
     }
     Wire__JobStatus *summary = must(frame_copy(&status));
     summary->rounds = shared_status(job);
@@ -75,6 +78,7 @@ Wire__JobStatus *job_summarise(const struct job *job)
     set_text(&status->owner, job->record->owner);
     status->ended = !job_is_open(job);
     status->ended_ms = job->record->ended_ms;
+    status->workers_lost = job->record->losses;
     if (status->ended && job->record->cause)
         status->cause = must(frame_copy(job->record->cause));
     return status;
@@ -170,6 +174,9 @@ static Wire__WorkerStatus *describe_worker(const struct core *core, const struct
         status.bytes_given = record->progress->bytes_given;
         status.bytes_taken = record->progress->bytes_taken;
     }
+    Wire__InputProgress share;
+    if (progress_of_worker(record->progress, &share))
+        status.progress = &share;
     return must(frame_copy(&status));
 }
 
@@ -202,6 +209,32 @@ void status_note_departures(const struct job *job, Wire__GenerationStatus *gener
     char ranks[RANKS_SIZE];
     set_text(&generation->lost, job_ranks_in(job, SEAT_LOST, ranks));
     set_text(&generation->retired, job_ranks_in(job, SEAT_RETIRED, ranks));
+}
+
+void status_note_new_ranks(struct seat *const *ranks, uint32_t size, Wire__GenerationStatus *generation)
+{
+    enum {
+        ROOM_FOR_ONE = 64 /* a run of ranks, and the words that end a list which is cut short */
+    };
+    char text[RANKS_SIZE] = "";
+    for (int first = 0, last; first < (int)size; first = last + 1) {
+        int old = ranks[first]->record->rank;
+        last = first;
+        if (old < 0 || old == first)
+            continue;
+        while (last + 1 < (int)size && ranks[last + 1]->record->rank == old + last + 1 - first)
+            last++;
+        if (strlen(text) + ROOM_FOR_ONE > sizeof text) {
+            text_append(text, sizeof text, ", and so on");
+            break;
+        }
+        text_append(text, sizeof text, "%s", *text ? ", " : "");
+        if (first == last)
+            text_append(text, sizeof text, "rank %d became %d", old, first);
+        else
+            text_append(text, sizeof text, "ranks %d-%d became %d-%d", old, old + last - first, first, last);
+    }
+    set_text(&generation->renumbered, text);
 }
 
 static void add_generations(const struct job *job, Wire__JobStatus *status)
@@ -262,6 +295,7 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
 {
     const Wire__StatusRequest *asked = request->status;
     Wire__JobStatus *jobs[PAGE_JOBS];
+    Wire__JobsFound found = WIRE__JOBS_FOUND__INIT;
     Wire__Status status = WIRE__STATUS__INIT;
     status.daemon = (Wire__DaemonStatus *)core->settings.daemon;
     status.jobs = jobs;
@@ -280,13 +314,14 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
             add_drained_hosts(job, jobs[0]);
         }
     } else {
+        if (refuse_if_bad_search(client, request))
+            return;
+        const struct job *page[PAGE_JOBS];
         add_usage(core, client, &status);
-        for (const struct job *job = core->jobs; job && !status.next_page; job = job->hh.next) {
-            if (status.n_jobs == PAGE_JOBS)
-                status.next_page = job->id;
-            else if (job->id >= asked->page)
-                jobs[status.n_jobs++] = summarise_for(client, job);
-        }
+        status.found = &found;
+        status.n_jobs = search_jobs(core, asked, page, PAGE_JOBS, &found, &status.next_page);
+        for (size_t i = 0; i < status.n_jobs; i++)
+            jobs[i] = summarise_for(client, page[i]);
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.body_case = WIRE__REPLY__BODY_STATUS;

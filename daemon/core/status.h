@@ -12,4 +12,8 @@ Wire__JobStatus *job_summarise(const struct job *job);
 /* Writes who has been lost, and who has retired, into the present generation's entry. */
 void status_note_departures(const struct job *job, Wire__GenerationStatus *generation);
 
+/* Writes whose rank changes into the entry of the generation that has ended. `ranks` are the next one's, and still
+ * have their old numbers. */
+void status_note_new_ranks(struct seat *const *ranks, uint32_t size, Wire__GenerationStatus *generation);
+
 #endif

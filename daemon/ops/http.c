@@ -81,6 +81,13 @@ static void take_status(void *connection, const Wire__Reply *reply)
     }
 }
 
+/* Empty if the query has none. */
+static char *parameter(const struct exchange *exchange, const char *name)
+{
+    const char *value = evhttp_find_header(&exchange->query, name);
+    return (char *)(value ? value : "");
+}
+
 static void serve_status(struct exchange *exchange)
 {
     if (!exchange->net->core) {
@@ -96,6 +103,17 @@ static void serve_status(struct exchange *exchange)
         fail(exchange, HTTP_BADREQUEST, "page must be the next_page of an earlier answer");
         return;
     }
+    uint64_t newest = 0;
+    if (*parameter(exchange, "newest") && !text_to_number(parameter(exchange, "newest"), UINT32_MAX, &newest)) {
+        fail(exchange, HTTP_BADREQUEST, "newest must be a number of jobs");
+        return;
+    }
+    status.newest = (uint32_t)newest;
+    Wire__JobSearch search = WIRE__JOB_SEARCH__INIT;
+    search.name = parameter(exchange, "name");
+    search.owner = parameter(exchange, "owner");
+    search.state = parameter(exchange, "state");
+    status.search = &search;
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
     Wire__Request request = WIRE__REQUEST__INIT;

@@ -36,7 +36,7 @@ def test_the_feeding_example_counts_every_word_in_each_pass(daemon):
     output = daemon.ctl(*command[1:], cwd=ROOT).stdout
     assert output.splitlines() == [f"[0] pass {number}: {words} words" for number in (1, 2, 3)]
     status = daemon.ctl("status", 1).stdout
-    assert "Progress:    pass 3 ended" in status and "% of pass" not in status
+    assert "Progress:    pass 3 all read" in status and "% of pass" not in status
 
 
 def test_the_examples_give_the_same_answers_when_shuffled_and_balanced(daemon, tmp_path):

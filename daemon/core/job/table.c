@@ -41,6 +41,14 @@ const char *job_state_name(const struct job *job)
     return stored_states[stored_state(job)].name;
 }
 
+bool is_job_state_name(const char *name)
+{
+    for (size_t i = 0; i < sizeof stored_states / sizeof *stored_states; i++)
+        if (!strcmp(name, stored_states[i].name))
+            return true;
+    return false;
+}
+
 bool part_record_is_sound(const Wire__Part *record)
 {
     return record->token.len == TOKEN_SIZE && is_printable_name(record->host) && is_printable_name(record->address) &&

@@ -41,6 +41,7 @@ void job_advance_revision(struct job *job);
 
 /* Its state in status, which shows a finishing job as running or, if its generation has ended, recovering. */
 const char *job_state_name(const struct job *job);
+bool is_job_state_name(const char *name);
 
 /* What the user of a job that has succeeded should know besides; "" if nothing. */
 const char *job_notice(const struct job *job);

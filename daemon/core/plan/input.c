@@ -395,6 +395,11 @@ static void order_status(const Wire__InputSpec *spec, Wire__InputStatus *status)
     status->shuffle_window = spec->shuffle_window ? spec->shuffle_window : DEFAULT_SHUFFLE_WINDOW;
 }
 
+uint64_t input_bytes(const struct input *input)
+{
+    return input ? input->files.bytes : 0;
+}
+
 void input_status(const struct input *input, const Wire__InputSpec *spec, Wire__InputStatus *status)
 {
     plan_status(&input->files, &input->in_force, status);

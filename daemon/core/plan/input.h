@@ -33,4 +33,7 @@ void input_formed(struct job *job);
 /* The summary for status; its strings are borrowed from the input. */
 void input_status(const struct input *input, const Wire__InputSpec *spec, Wire__InputStatus *status);
 
+/* Of the files listed so far; 0 for NULL. */
+uint64_t input_bytes(const struct input *input);
+
 #endif
