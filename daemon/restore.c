@@ -113,7 +113,12 @@ static bool set_old_state_aside(struct restore *restore)
 
 static bool replace_state(struct restore *restore, const char *backup)
 {
-    bool was_cut_short = has(restore, STATE_BEING_RESTORED);
+    struct stat leftover;
+    bool was_cut_short = fstatat(restore->lock, STATE_BEING_RESTORED, &leftover, AT_SYMLINK_NOFOLLOW) == 0;
+    if (was_cut_short && !S_ISDIR(leftover.st_mode)) { /* root must not follow a link that the daemon's account made */
+        errno = ENOTDIR;
+        return fail(restore, "use '" STATE_BEING_RESTORED "'");
+    }
     if (!make_new_state(restore, backup)) {
         remove_new_files(restore);
         if (!was_cut_short)

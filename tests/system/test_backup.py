@@ -10,7 +10,7 @@ import threading
 import pytest
 import wire
 from harness import BUILD, COORDCTL, COORDINATORD, Code, Puppet, together, wait_until
-from survivors import SURVIVOR, advance, agreed, finish, team, team_on, totals
+from survivors import SURVIVOR, advance, agreed, finish, state_of, team, team_on, totals
 
 GONE_ON = "restored from a back-up, and job 1 had gone on since"
 
@@ -138,6 +138,8 @@ def test_a_restore_that_cannot_be_done_changes_nothing(daemon, copy, tmp_path):
     assert "No such file" in replace_state(daemon, "--restore", tmp_path / "none", status=1).stderr
     assert "neither together" in replace_state(daemon, "--restore", copy, "--reset", status=2).stderr
     assert files_in(daemon.state_dir) == before
+    (daemon.state_dir / "restoring").symlink_to(tmp_path)
+    assert "Not a directory" in replace_state(daemon, "--restore", copy, status=1).stderr
 
 
 def test_the_replaced_state_is_set_aside_whole(sandbox, daemon, copy):
@@ -283,6 +285,29 @@ def test_a_launcher_whose_reports_the_back_up_lacks_goes_by_the_exits(daemon, co
     run.send("")
     assert run.wait() == bool(exit_status), run.log
     assert GONE_ON in daemon.job(1)["cause"]["message"]
+
+
+def test_a_launched_job_that_has_shrunk_since_ends_with_the_right_result(daemon, copy, tmp_path, records):
+    os.mkfifo(die := tmp_path / "die")
+    script = f"""[ $COORD_RANK = 0 ] && exec {SURVIVOR}
+        (echo join; echo recover; read line <{die}; echo die) | {SURVIVOR} >/dev/null"""
+    run = daemon.start_ctl("run", "-n", 2, "--input", tmp_path / "data", "--on-failure", "shrink", "sh", "-c", script)
+
+    def do(command):
+        run.send(command)
+        return run.read_line().removeprefix("[0] ").removeprefix("ok ")
+
+    do("join"), do("recover")
+    daemon.ctl("backup", copy)
+    die.write_text("\n")
+    run.wait_log("rank 1 ")
+    assert do("recover").startswith("0 1 ")
+    restore(daemon, copy)
+    run.wait_log("job 1 goes on without it")
+    assert state_of(do("run 13 2"))[:3] == totals(records, 2)
+    run.send("leave")
+    run.popen.stdin.close()
+    assert run.wait() == 0, run.log
 
 
 def test_jobs_follow_the_daemon_to_another_host_of_its_name(sandbox, hosts, copy, tmp_path, records):
