@@ -80,6 +80,18 @@ static coord_status judge_numbers(struct survey *survey, const struct table *tab
     return status;
 }
 
+/* Collective. The worker that gives the notices may have read no rows. */
+static coord_status agree_on_sample(coord_group *group, struct sample *sample)
+{
+    struct sample *all = allocate(coord_size(group), sizeof *all);
+    coord_status status = coord_allgather(group, sample, all, sizeof *sample, COORD_UINT8);
+    for (int rank = 0; !status && rank < coord_size(group); rank++)
+        if (all[rank].category > sample->category)
+            *sample = all[rank];
+    free(all);
+    return status;
+}
+
 static coord_status judge_categories(struct survey *survey, const struct table *table, size_t place,
                                      union value *values, struct census *census)
 {
@@ -92,9 +104,13 @@ static coord_status judge_categories(struct survey *survey, const struct table *
         found = IDENTIFIER;
     else if (!categories_inputs(census, table->rows.classes))
         found = CONSTANT;
-    if (column->role == FORCED && found != FORCED)
-        return complain("--force: column '%s' is %s", survey->sheet.names[place],
-                        found == IDENTIFIER ? "an identifier: its values hardly repeat" : "constant");
+    if (found == IDENTIFIER && (status = agree_on_sample(survey->sheet.group, &column->sample)))
+        return status;
+    if (column->role == FORCED && found == IDENTIFIER)
+        return complain("--force: column '%s' is an identifier: its values, such as '%s', hardly repeat; %s",
+                        survey->sheet.names[place], column->sample.text, IDENTIFIER_REMEDY);
+    if (column->role == FORCED && found == CONSTANT)
+        return complain("--force: column '%s' is constant", survey->sheet.names[place]);
     column->role = found;
     column->doubtful =
         census->repeated > MOST_INPUTS && census->repeated * FEW_ROWS_A_CATEGORY > table->total - census->singles;
@@ -128,6 +144,16 @@ static void drop_columns_without_inputs(struct table *table)
     table->width = kept;
 }
 
+static coord_status complain_of_no_columns(const struct survey *survey)
+{
+    for (size_t i = 0; i < survey->sheet.width; i++)
+        if (survey->columns[i].role == IDENTIFIER)
+            return complain("besides the label, every column is constant or an identifier, as is '%s' with values such "
+                            "as '%s'; %s",
+                            survey->sheet.names[i], survey->columns[i].sample.text, IDENTIFIER_REMEDY);
+    return complain("besides the label, every column is constant or an identifier");
+}
+
 coord_status inputs_make(struct survey *survey, struct table *table, union value *dealt)
 {
     struct rows *rows = &table->rows;
@@ -155,5 +181,5 @@ coord_status inputs_make(struct survey *survey, struct table *table, union value
         return status;
     table->variance = rows->classes ? 1 : model_standardise(rows->labels, rows->count);
     drop_columns_without_inputs(table);
-    return table->width ? COORD_OK : complain("besides the label, every column is constant or an identifier");
+    return table->width ? COORD_OK : complain_of_no_columns(survey);
 }

@@ -24,6 +24,10 @@ static bool header_is_data(const struct survey *survey, const struct table *tabl
     return numbers && !rising;
 }
 
+enum {
+    NAME_BYTES = 48 /* so that ten names, each with a sample, fit in a message */
+};
+
 enum notice {
     NOTICE_IDENTIFIER,
     NOTICE_NUMBERING,
@@ -78,13 +82,18 @@ static void give_column_notices(const struct survey *survey)
         size_t count = 0, used = 0;
         for (size_t i = 0; i < survey->sheet.width; i++) {
             const char *name = survey->sheet.names[i];
-            if (notice_of(survey, i) == notice && count++ < 10)
-                used += !*name ? sprintf(list + used, ", number %zu", i + 1)
-                               : sprintf(list + used, ", %.*s", clip(name, 60), name);
+            if (notice_of(survey, i) != notice || count++ >= 10)
+                continue;
+            used += !*name ? sprintf(list + used, ", number %zu", i + 1)
+                           : sprintf(list + used, ", %.*s", clip(name, NAME_BYTES), name);
+            if (notice == NOTICE_IDENTIFIER)
+                used += sprintf(list + used, " (as '%s')", survey->columns[i].sample.text);
         }
         if (count)
             say("%s %zu %scolumn%s%s:%s%s", texts[notice].verb, count, texts[notice].kind, count > 1 ? "s" : "",
                 texts[notice].rest, list + 1, count > 10 ? ", ..." : "");
+        if (count && notice == NOTICE_IDENTIFIER)
+            say("%s", IDENTIFIER_REMEDY);
     }
 }
 

@@ -6,6 +6,7 @@
 #include "client/select/sheet.h"
 
 #define MARKS ".,"
+#define IDENTIFIER_REMEDY "to use amounts or times, write them as plain numbers, with no unit, and not as --categorical"
 
 /* The arrays have an entry for each of MARKS. */
 struct counts {
@@ -29,6 +30,16 @@ enum role {
     UNUSED
 };
 
+enum {
+    SAMPLE_SIZE = 32 /* a timestamp fits, and ten columns' names and samples fit in a message */
+};
+
+/* The cell whose category has the greatest hash: a typical one, and the same however the rows are shared. */
+struct sample {
+    uint32_t category;
+    char text[SAMPLE_SIZE]; /* printable */
+};
+
 struct column {
     enum role role;
     int mark;
@@ -36,6 +47,7 @@ struct column {
     bool declared;      /* by --categorical */
     bool doubtful;      /* it is usable, but may be an identifier */
     double low, high;
+    struct sample sample; /* of this worker's rows; for an identifier, in the end, of all */
 };
 
 struct survey {

@@ -11,6 +11,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -202,12 +203,25 @@ static coord_status read_label(struct survey *survey, double *label)
     return COORD_OK;
 }
 
+static void offer_sample(struct sample *sample, struct cell cell, uint32_t category)
+{
+    if (category <= sample->category)
+        return;
+    char *text = cell_name(cell);
+    bool fits = strlen(text) < SAMPLE_SIZE;
+    int length = clip(text, fits ? SAMPLE_SIZE - 1 : SAMPLE_SIZE - (int)sizeof "...");
+    snprintf(sample->text, SAMPLE_SIZE, "%.*s%s", length, text, fits ? "" : "...");
+    sample->category = category;
+    free(text);
+}
+
 static coord_status read_values(struct survey *survey, const struct table *table, struct local_row *row)
 {
     for (size_t j = 0; j < table->width; j++) {
         size_t place = table->columns[j].place;
         if (table->columns[j].categorical) {
             row->values[j].category = category_of(survey->sheet.cells[place]);
+            offer_sample(&survey->columns[place].sample, survey->sheet.cells[place], row->values[j].category);
             row->categories = scramble(row->categories + 1 + row->values[j].category);
             continue;
         }

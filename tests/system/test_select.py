@@ -283,6 +283,22 @@ def customers(count, classes):
     return [header, *([*map(str, row), f"k{i}", str(i)] for i, row in enumerate(sorted(rows)))], loss
 
 
+@pytest.mark.parametrize(
+    "form, shown",
+    [
+        ('"41,{:03} kr"', r"41,\d{3} kr"),
+        ("2024-05-01 12:00:{:02}", r"2024-05-01 12:00:\d\d"),
+        ("\x1b[2J{:02}" + "é" * 40, r"\\x1b\[2J\d\dé+\.\.\."),
+    ],
+    ids=["amounts", "times", "long, with controls"],
+)
+def test_a_column_taken_for_an_identifier_is_shown_with_a_value_and_a_remedy(run, form, shown):
+    rows = [[*SMALL[0], "paid"], *([*row, form.format(i)] for i, row in enumerate(SMALL[1:]))]
+    for table, options, status in (rows, [], 0), (rows, ["--force", "paid"], 1), ([row[::7] for row in rows], [], 1):
+        _, log = run(table, *QUICK, *options, status=status)
+        assert re.search(f"paid.*as '{shown}'", log) and "write them as plain numbers" in log, log
+
+
 @pytest.mark.parametrize("classes", [0, 2, 4, 12])
 def test_categorical_columns_are_chosen_whole_and_identifiers_are_not(run, classes):
     """In the search a worker sees one row of each shop, so it must have what all workers know of them."""
