@@ -57,6 +57,11 @@ def check_mistakes(errors):
         "gblinear cannot be distributed",
         "cox cannot be distributed",
         "Unknown objective function: `reg:squared`",
+        r"rank 2: XGBoost refuses the training labels, which run from . to 2: label must be in \(0, 1\)[^\n]*$",
+        r"rank .: XGBoost refuses the training labels, .* to 2: .*\[0, num_class\)",
+        "rank 2: XGBoost refuses the training labels, .*must be positive",
+        "rank 2: XGBoost refuses the training labels, which run from 40 to 40",
+        "rank 2: XGBoost refuses the validation labels, .* to 2",
         "3.4 or later is needed, not 3.2.0",
     ]
     for pattern, error in zip(expected, errors, strict=True):
@@ -65,7 +70,7 @@ def check_mistakes(errors):
 
 def test_sorted_rows_and_empty_ranks_give_one_model_and_mistakes_are_named(hosts):
     job = run(hosts, PYTHON, WORKER, "everything", status=1)
-    assert re.search(r"failed: rank 3 .*label must be in", job.stderr.splitlines()[-1]), job.stderr
+    assert re.search(r"failed: rank 3 .*no gradient", job.stderr.splitlines()[-1]), job.stderr
     ranks = results(job)
     assert [rank["forms"] for rank in ranks] == [ranks[0]["forms"]] * 4
     check_objectives(ranks[0]["objectives"])

@@ -159,17 +159,22 @@ def mistakes(group):
         error({"booster": "gblinear"}),
         error({"objective": "survival:cox"}),
         error({"objective": "reg:squared"}),
+        error({"objective": "binary:logistic"}, (label > 2) * (1 + is_odd)),
+        error({"objective": "multi:softprob", "num_class": 2}, (label > 2) + 1),
+        error({"objective": "reg:gamma"}, np.full(len(label), 1 - is_odd)),
+        error({"objective": "rank:ndcg"}, np.full(len(label), 40 * is_odd), groups=data.index // 10),
+        error({"objective": "multi:softprob", "num_class": 2}, label > 2, valid=(data, (label > 2) * (1 + is_odd))),
     ]
     with mock.patch("xgboost.__version__", "3.2.0"):
         return [*found, error({})]
 
 
 def everything(group):
-    """It ends with a label that only XGBoost's objective refuses, on one rank."""
+    """It ends with a failure within XGBoost's round, on one rank."""
     found = {"objectives": objectives(group), "forms": forms(group), "mistakes": mistakes(group)}
     print(json.dumps(found), flush=True)
-    label = share(group, LABEL > 2) * (2 if group.rank == 3 else 1)
-    train(group, {"objective": "binary:logistic"}, share(group, DATA), label)
+    objective = mock.Mock(side_effect=RuntimeError("no gradient")) if group.rank == 3 else squared_error
+    train(group, {}, share(group, DATA), share(group, LABEL), obj=objective)
 
 
 def victim_objective(group, marker, number):

@@ -10,6 +10,7 @@ import numpy as np
 from ._agree import checked_together, gather_json
 from ._frames import align
 from ._group import Group
+from ._xgboost_labels import check_labels
 from ._xgboost_links import Links, linked
 from ._xgboost_metrics import Metrics, metric_names, summed_metrics
 from ._xgboost_rows import as_matrix, checked_share, label_quantiles, take_named_columns
@@ -79,6 +80,10 @@ def train(
         params |= {"eval_metric": summed_metrics(params), "disable_default_eval_metric": True}
     with checked_together(group):
         xgboost.Booster(params, [matrix]).save_config()  # this checks the parameters
+    if obj is None:
+        check_labels(group, params, share, for_training=True)
+    if metrics:
+        check_labels(group, params, valid_share, for_training=False)
 
     history: dict[str, Any] = {}
     with linked(group) as links:
