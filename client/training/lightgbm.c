@@ -182,8 +182,9 @@ coord_status coord_lightgbm_detach(void)
     else if (!binding->reduced && binding->group->size > 1)
         status = fail(COORD_ERR_ARGUMENT,
                       "LightGBM trained nothing together with the other ranks: train in the thread that attached it, "
-                      "with num_machines=%d and tree_learner=data or voting, on enough rows to split a feature, and "
-                      "without linear_tree, which only its serial learner has",
+                      "with num_machines=%d and tree_learner=data or voting, on enough rows to split a feature, with "
+                      "labels of more than one class (for binary, both 0 and 1), and without linear_tree, which only "
+                      "its serial learner has",
                       binding->group->size);
     free(binding);
     binding = NULL;

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import unittest
 import warnings
 from pathlib import Path
@@ -16,6 +17,7 @@ import pyarrow as pa
 import scipy.sparse
 from coordclient.lightgbm import network, train
 from coordclient.lightgbm._commits import digest_of_data
+from coordclient.lightgbm._functions import describe_functions
 from coordclient.lightgbm._share import encode, read_share
 
 BASE = {"num_threads": 1, "verbosity": -1, "num_leaves": 8, "force_col_wise": True, "learning_rate": 0.3}
@@ -82,6 +84,8 @@ def same_trees(group):
         ({"objective": "xentlambda", **free}, 1 / (1 + np.exp(5 - Y)), None, UNEVEN),
         ({"objective": "binary", "is_unbalance": True, **free}, Y > 7, W, UNEVEN),
         ({"objective": "multiclass", "num_class": 3, **free}, classes, None, UNEVEN),
+        ({"objective": "multiclass", "num_class": 4, **free}, classes + 1, None, UNEVEN),  # no row has class 0
+        ({"min_gain_to_split": 1e9}, Y, None, UNEVEN),
         ({"objective": "multiclassova", "num_class": 3, **free}, classes, None, UNEVEN),
         ({"objective": lambda scores, data: (scores - data.get_label(), np.ones(len(scores)))}, Y, None, ONE_EMPTY),
     ]:
@@ -213,6 +217,11 @@ def refusals(group):
     valid, noise = share(group, VX, VY), lambda *_: ("noise", group.rank, False)
     penalty = {"lambda_l2": 2 if is_odd else 1}
     two_classes, over_one = {"objective": "softmax", "num_class": 2}, (labels > 5) * (2 if is_odd else 1)
+    ones, ranker = np.ones(len(labels)), {"objective": "lambdarank"}
+
+    def graded(odd_label):
+        return {"label": ones * (odd_label if is_odd else 1), "groups": np.arange(len(labels)) // 10}
+
     for message, params, changes in [
         ("seed is 1 on rank 1, but 0 on rank 0", {"random_state": group.rank}, {}),
         ("lambda_l2 is 3 on rank 2, but not set", {"reg_lambda": 3} if is_odd else {}, {}),
@@ -229,6 +238,16 @@ def refusals(group):
         ("rank 2: .* from 0 to 1, not 2", two_classes, {"label": labels > 5, "valid": (rows, over_one)}),
         ("rank 2: poisson needs labels from 0", {"objective": "poisson"}, {"label": labels**2 * (1 - 2 * is_odd)}),
         ("rank 2: cross_entropy needs labels", {"objective": "xentropy"}, {"label": over_one}),
+        ("rank 2: multiclassova needs labels from 0 to 1", two_classes | {"objective": "ovr"}, {"label": over_one}),
+        ("rank 2: kullback_leibler needs labels", {"metric": "kldiv"}, {"label": over_one}),
+        ("rank 2: the metric gamma needs labels above 0", {"objective": "gamma"}, {"label": ones - is_odd}),
+        ("rank 2: lambdarank needs whole labels from 0 to 30, .* not 40", ranker, graded(40)),
+        ("rank 2: lambdarank .* not 0.5", ranker, graded(0.5)),
+        ("rank 2: ndcg needs whole labels from 0 to 2", {"objective": "xendcg", "label_gain": [0, 1, 3]}, graded(3)),
+        ("labels run from 1 to 2.* map them to 0 and 1", {"objective": "binary"}, {"label": (labels > 5) + 1}),
+        ("every training label is 0", {"objective": "binary"}, {"label": ones * 0}),
+        ("every training label is 1", two_classes, {"label": ones}),
+        ("nothing to split", {"min_data_in_leaf": ROWS}, {"num_boost_round": 2}),
         ("rank 2 gave weight, but rank 0 did not", {}, {"weight": labels**2 if is_odd else None}),
         ("not the queries' sizes", {}, {"groups": [len(rows)]}),
         ("fewer training queries", {}, {"groups": np.zeros(len(rows))}),
@@ -290,21 +309,59 @@ def digests(group):
     assert digest(lambda rows: pd.DataFrame(rows, columns=list("abcde"))) != digest(pd.DataFrame)
 
 
+def functions(group):
+    """What a commit knows the program's functions by."""
+    source = """
+import argparse, functools, lightgbm, numpy as np
+COST, args, TABLE = {cost}, argparse.Namespace(alpha={alpha}, output={output!r}), {{"weights": np.array([{weight}])}}
+def penalty(errors): return errors {sign} COST
+class Loss:
+    def __init__(self, power): self.power = power
+    def raised(self, errors): return errors**self.power
+    def __call__(self, scores, data, shift): return self.raised(penalty(scores)) * args.alpha * TABLE["weights"]
+def scaled(factor): return lambda scores, data: ("m", factor, False)
+def report(env): print(args.output, env.{field})
+given = functools.partial(Loss({power}), shift={shift}), [scaled({factor})], [
+    lightgbm.early_stopping({patience}), lightgbm.reset_parameter(eta=lambda i: {eta}), report,
+    lightgbm.log_evaluation({period})]
+"""
+    numbers = "cost", "alpha", "weight", "power", "shift", "factor", "patience", "eta"
+    first = dict.fromkeys(numbers, 1) | {"sign": "*", "field": "iteration", "output": "a", "period": 1}
+
+    def described(**changes):
+        program = {"__name__": "program"}
+        exec(source.format(**first | changes), program)
+        return describe_functions(*program["given"])
+
+    assert described(output="b", period=2) == described()
+    for name, value in [*((name, 2) for name in numbers), ("sign", "+"), ("field", "model")]:
+        assert described(**{name: value}) != described(), name
+
+
 def interrupted(group, folder, *deaths):
-    """Trains on the job's input. For each of `deaths`, "RANK:ROUND", that rank is killed in that round, once."""
+    """Trains on the job's input. For each of `deaths`, "RANK:ROUND" or "1:end", that rank is killed then, once."""
     numbers, history, rounds = np.loadtxt(group.reader(), delimiter=",", ndmin=2), {}, []
 
-    def die(env):
-        rounds.append(env.iteration)
-        mark = Path(folder, f"{group.rank}:{env.iteration}")
+    def die_at(moment):
+        mark = Path(folder, f"{group.rank}:{moment}")
         if mark.name in deaths and not mark.exists():
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
 
-    callbacks = [die, lightgbm.early_stopping(150), lightgbm.record_evaluation(history)]
+    def die(env):
+        rounds.append(env.iteration)
+        die_at(env.iteration)
+        if "1:end" in deaths:
+            time.sleep(0.001)  # a round outlasts --checkpoint-interval, so the last commit is written
+
+    callbacks = [die, lightgbm.early_stopping(int(os.environ["PATIENCE"])), lightgbm.record_evaluation(history)]
     rows, labels = numbers[:, 1:], numbers[:, 0]
     options = {"valid": (rows[:50] * 0.9, labels[:50]), "num_boost_round": 1000, "callbacks": callbacks}
     booster = train(group, BASE | {"learning_rate": 0.1}, rows, labels, **options)
+    if "1:end" in deaths:
+        group.barrier()
+        die_at("end")
+        group.barrier()  # it fails, so rank 0 is replaced too, and the job goes back to its checkpoint
     checksum = booster.predict(np.abs(VX[:, 1:4])).sum()
     first_round = rounds[0] if rounds else "none"
     print(f"model {booster.best_iteration} {len(history['valid_0']['l2'])} {checksum:.3f} from round {first_round}")

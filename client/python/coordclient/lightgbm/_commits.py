@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import secrets
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .._agree import gather_json
 from .._arrays import Array
 from .._frames import is_sparse
 from .._group import Group
@@ -19,6 +22,10 @@ from ._share import Features, Share
 FORMAT = "coordclient.lightgbm 1"
 WORK_PER_COMMIT = 40  # times a commit's own duration, so that commits cost 2.5%
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fraction in 64 bits, the usual factor of multiplicative hashing
+RESUMING = (
+    "coordclient.lightgbm.train: resuming after round {rounds} from an earlier job's checkpoint. If anything that your "
+    "functions depend on has changed since, give another --checkpoint-dir"
+)
 
 
 @dataclass
@@ -28,6 +35,8 @@ class State:
     history: list[list[Any]] = field(default_factory=list)  # each round's metrics
     best_iteration: int = 0
     is_finished: bool = False
+    functions: dict[str, str] = field(default_factory=dict)  # from describe_functions
+    job_mark: str = ""  # of the job that made the commit
 
 
 def digest_of_data(group: Group, shares: list[Share], features: Features) -> str:
@@ -65,6 +74,13 @@ def _mix(numbers: Array) -> Array:
     return numbers
 
 
+def _of_all_ranks(group: Group, functions: dict[str, str]) -> dict[str, str]:
+    """Collective. Ranks may have different callbacks, and the next job another number of ranks."""
+    ranks = gather_json(group, functions)
+    names = sorted(set().union(*ranks))
+    return {name: " and ".join(sorted({rank[name] for rank in ranks if name in rank})) for name in names}
+
+
 class Commits:
     """Only a job's first `train` commits, and only if the job has a use for commits and the program makes none."""
 
@@ -99,16 +115,42 @@ class Commits:
         self._group.abort_job(message)
         raise Error(message, Code.MISMATCH)
 
-    def begin(self, settings: dict[str, str], shares: list[Share], features: Features) -> None:
-        """Collective. Refuses to go on from a commit of other rows or parameters."""
+    def begin(
+        self, settings: dict[str, str], functions: dict[str, str], shares: list[Share], features: Features
+    ) -> None:
+        """Collective. Goes on from the last commit, starts anew, or refuses a commit of another training."""
         if not self.are_made:
             return
         settings = {**settings, "the data": digest_of_data(self._group, shares, features)}
-        if not self.state.settings:
-            self.state.settings = settings
-            self.commit()
-        elif found := difference({"in the last commit": self.state.settings, "now": settings}):
+        if self._is_of_this_job():
+            self._require_same(self.state.settings, settings)
+            return
+        functions = _of_all_ranks(self._group, functions)
+        # Functions cannot be compared in full, so an earlier job's finished model is never taken for this one's.
+        if self.state.is_finished or not self.state.model:
+            self.state = State(settings, functions=functions)
+        else:
+            self._require_same(self.state.settings | self.state.functions, settings | functions)
+            if self._group.rank == 0:
+                print(RESUMING.format(rounds=len(self.state.history)), file=sys.stderr, flush=True)
+        self.state.job_mark = self._mark_job()
+        self.commit()
+
+    def _require_same(self, committed: dict[str, str], now: dict[str, str]) -> None:
+        if found := difference({"in the last commit": committed, "now": now}):
             self._fail_job(f"LightGBM cannot go on, since {found}: give the same, or another --checkpoint-dir")
+
+    def _mark_job(self) -> str:
+        """Collective. Makes a table of ids with a new name, since such a table lasts exactly as long as the job.
+
+        The job's id would not do: every private daemon gives out the same ones.
+        """
+        mark: str = gather_json(self._group, f"lightgbm-{secrets.token_hex(8)}")[0]
+        self._group.dense_ids(mark, [0])
+        return mark
+
+    def _is_of_this_job(self) -> bool:
+        return bool(self.state.job_mark) and self._group.id_count(self.state.job_mark) > 0
 
     def is_due(self) -> bool:
         return self.are_made and time.monotonic() >= self._due

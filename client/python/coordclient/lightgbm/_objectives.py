@@ -8,25 +8,54 @@ import numpy as np
 from .._arrays import Array
 from .._group import Group
 from ._order import percentiles
-from ._params import MEAN_OBJECTIVES, PERCENTILE_OBJECTIVES, boosting_of, is_on, objective_of
+from ._params import MEAN_OBJECTIVES, PERCENTILE_OBJECTIVES, boosting_of, is_on, metrics_of, objective_of, words
 from ._share import Share
 
 EPSILON = 1e-15  # LightGBM's bound on a probability
+DEFAULT_GAINS = 31  # the length of LightGBM's default label_gain
 
 
 def check_labels(labels: Array, settings: dict[str, Any]) -> None:
-    """LightGBM would fail only on the rank that has the label, and does not look at validation labels."""
+    """LightGBM would fail only on the rank that has the label, and its objectives do not look at validation labels."""
+    objective, metrics = objective_of(settings), metrics_of(settings)
+    if metrics is None:
+        metrics = metrics_of({"metric": objective}) or []
+
+    def require(name: str, is_valid: Array, wanted: str) -> None:
+        if not is_valid.all():
+            raise ValueError(f"{name} needs {wanted}, not {labels[~is_valid][0]:g}")
+
+    if objective in ("multiclass", "multiclassova") and "num_class" in settings:
+        highest = int(settings["num_class"]) - 1
+        require(objective, (labels >= 0) & (labels <= highest), f"labels from 0 to {highest}")
+    if objective in ("poisson", "gamma", "tweedie"):
+        require(objective, labels >= 0, "labels from 0 upwards")
+    for name in objective, *metrics:
+        if name in ("cross_entropy", "cross_entropy_lambda", "kullback_leibler"):
+            require(name, (labels >= 0) & (labels <= 1), "labels from 0 to 1")
+        elif name in ("lambdarank", "ndcg"):
+            gains = len(words(settings.get("label_gain", ""))) or DEFAULT_GAINS
+            wanted = f"whole labels from 0 to {gains - 1}, one for each entry of label_gain"
+            require(name, np.isin(labels, np.arange(gains)), wanted)
+    for name in metrics:
+        if name in ("gamma", "gamma_deviance"):
+            require(f"the metric {name}", labels > 0, "labels above 0")
+
+
+def check_classes(group: Group, labels: Array, settings: dict[str, Any]) -> None:
+    """Collective. Of a single class LightGBM grows no tree."""
     objective = objective_of(settings)
-    if objective == "multiclass" and "num_class" in settings:
-        highest = float(settings["num_class"]) - 1
-    elif objective in ("cross_entropy", "cross_entropy_lambda"):
-        highest = 1
-    elif objective in ("poisson", "gamma", "tweedie"):
-        highest = np.inf
-    else:
+    if objective not in ("binary", "multiclass", "multiclassova"):
         return
-    if len(outside := labels[(labels < 0) | (labels > highest)]):
-        raise ValueError(f"{objective} needs labels from 0 to {highest:g}, not {outside[0]:g}")
+    lowest = group.allreduce(float(labels.min(initial=np.inf)), "min")
+    highest = group.allreduce(float(labels.max(initial=-np.inf)), "max")
+    if lowest == highest:
+        raise ValueError(f"{objective} needs two classes, but every training label is {lowest:g}")
+    if objective == "binary" and lowest < highest and (lowest > 0) == (highest > 0):
+        raise ValueError(
+            f"binary needs two classes, but the training labels run from {lowest:g} to {highest:g}, and LightGBM only "
+            "asks whether a label is above 0: map them to 0 and 1"
+        )
 
 
 def first_score(group: Group, share: Share, settings: dict[str, Any]) -> float | None:

@@ -27,6 +27,7 @@ _OBJECTIVE_NAMES = {
     **dict.fromkeys(_L1_NAMES, "regression_l1"),
     "mean_absolute_percentage_error": "mape",
     "softmax": "multiclass",
+    **dict.fromkeys(("multiclass_ova", "ova", "ovr"), "multiclassova"),
     "xentropy": "cross_entropy",
     "xentlambda": "cross_entropy_lambda",
 }
@@ -37,6 +38,9 @@ _METRIC_NAMES = {
     **dict.fromkeys(("lambdarank", "rank_xendcg", "xendcg", "xe_ndcg", "xe_ndcg_mart", "xendcg_mart"), "ndcg"),
     "mean_absolute_percentage_error": "mape",
     "mean_average_precision": "map",
+    "xentropy": "cross_entropy",
+    "xentlambda": "cross_entropy_lambda",
+    "kldiv": "kullback_leibler",
 }
 _NO_METRIC = {"none", "null", "custom", "na"}
 _REFUSED = {

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,22 @@ import numpy as np
 from .._agree import checked_together, gather_json
 from .._arrays import Array
 from .._group import Group
-from .._library import Error
+from .._library import Code, Error
 from . import _params
 from ._bins import training_set
 from ._callbacks import Callbacks
 from ._commits import Commits
+from ._functions import describe_functions
 from ._metrics import Result, Validation, metrics_for_lightgbm
 from ._moving import arrange_training_rows
 from ._network import attached
-from ._objectives import PercentileBoosting, add_to_first_tree, check_labels, first_score
+from ._objectives import PercentileBoosting, add_to_first_tree, check_classes, check_labels, first_score
 from ._share import Features, Share, encode, read_share
+
+NOTHING_TO_SPLIT = (
+    "LightGBM found nothing to split: the features are constant, the rows too few for min_data_in_leaf or "
+    "min_data_in_bin, or the labels of one class"
+)
 
 
 @dataclass
@@ -35,6 +41,7 @@ class Task:
     fevals: list[Any]
     callbacks: Sequence[Any]
     init_model: Any
+    functions: dict[str, str] = field(default_factory=dict)  # as they were before the first round
 
     @property
     def rounds(self) -> range:
@@ -80,6 +87,8 @@ def train(
     except (ValueError, TypeError) as error:
         mistake = error  # no collective may come before the first recovery
     commits = Commits(group)
+    if task and commits.are_made:
+        task.functions = describe_functions(task.settings.get("objective"), task.fevals, task.callbacks)
     while True:
         try:
             with checked_together(group):
@@ -123,7 +132,9 @@ def _check(task: Task) -> None:
 
 
 def _digest(model: str) -> int:
-    return zlib.crc32(model.partition("end of trees")[0].encode())
+    """Without the counts of rows, since in a tree with no split LightGBM counts only this rank's."""
+    trees = model.partition("end of trees")[0]
+    return zlib.crc32(re.sub(r"\n(leaf_count|tree_sizes)=.*", "", trees).encode())
 
 
 def _check_alike(group: Group, settings: dict[str, str]) -> None:
@@ -137,7 +148,8 @@ def _attempt(group: Group, task: Task, commits: Commits) -> Any:
 
     _check_alike(group, {**task.shared_settings(), "LightGBM's version": lightgbm.__version__})
     shares, features = encode(group, [task.training, *task.validation.values()], task.settings, task.init_model)
-    commits.begin(task.shared_settings(), shares, features)
+    check_classes(group, shares[0].labels, task.settings)
+    commits.begin(task.shared_settings(), task.functions, shares, features)
     state, callbacks = commits.state, Callbacks(task.callbacks, task.settings, task.rounds)
     model = lightgbm.Booster(model_str=state.model) if state.model else task.init_model
     callbacks.replay(model, state.history)
@@ -148,8 +160,15 @@ def _attempt(group: Group, task: Task, commits: Commits) -> Any:
             for name, share in zip(task.validation, shares[1:], strict=True)
         ]
         del shares
-        with attached(group):
-            _run_rounds(group, task, Learner(group, task, training, validations, features, model), callbacks, commits)
+        try:
+            with attached(group):
+                learner = Learner(group, task, training, validations, features, model)
+                _run_rounds(group, task, learner, callbacks, commits)
+        except Error as error:
+            if error.code == Code.ARGUMENT and state.is_finished:  # all went well, but no histogram was exchanged
+                raise ValueError(NOTHING_TO_SPLIT) from None
+            raise
+        del learner
         commits.commit()
     booster = lightgbm.Booster(model_str=state.model)
     booster.params, booster.best_iteration = dict(task.settings), state.best_iteration
