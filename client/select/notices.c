@@ -25,7 +25,7 @@ static bool header_is_data(const struct survey *survey, const struct table *tabl
 }
 
 enum {
-    NAME_BYTES = 48 /* so that ten names, each with a sample, fit in a message */
+    MOST_SAMPLES = 5 /* with ten long names, more would not fit in a message */
 };
 
 enum notice {
@@ -85,8 +85,8 @@ static void give_column_notices(const struct survey *survey)
             if (notice_of(survey, i) != notice || count++ >= 10)
                 continue;
             used += !*name ? sprintf(list + used, ", number %zu", i + 1)
-                           : sprintf(list + used, ", %.*s", clip(name, NAME_BYTES), name);
-            if (notice == NOTICE_IDENTIFIER)
+                           : sprintf(list + used, ", %.*s", clip(name, 60), name);
+            if (notice == NOTICE_IDENTIFIER && count <= MOST_SAMPLES)
                 used += sprintf(list + used, " (as '%s')", survey->columns[i].sample.text);
         }
         if (count)

@@ -31,7 +31,7 @@ enum role {
 };
 
 enum {
-    SAMPLE_SIZE = 32 /* a timestamp fits, and ten columns' names and samples fit in a message */
+    SAMPLE_SIZE = 32 /* a timestamp fits */
 };
 
 /* The cell whose category has the greatest hash: a typical one, and the same however the rows are shared. */
