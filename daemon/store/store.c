@@ -386,12 +386,33 @@ struct core_io store_io(struct store *store)
                             .erase_some = erase_some};
 }
 
+/* Since the last time that `restart` was set. */
+static uint64_t bytes_logged(struct store *store, bool restart)
+{
+    int pages = 0, highest;
+    sqlite3_db_status(store->db, SQLITE_DBSTATUS_CACHE_WRITE, &pages, &highest, restart);
+    return (uint64_t)pages * store->page_size;
+}
+
+/* The log of a frozen file only grows, and the reserve is for running jobs, not for a back-up. */
+static void thaw_if_short_of_room(struct store *store)
+{
+    uint64_t logged = bytes_logged(store, false);
+    if (logged < space_reserve_size(&store->space, 0) / 2 || logged < space_room(&store->space, store->extent))
+        return;
+    store_thaw(store);
+    sqlite3_wal_checkpoint(store->db, NULL);
+}
+
 bool store_commit(struct store *store)
 {
     store->knows_room = false;
     store->written = 0;
-    if (!store->failed && (sqlite3_get_autocommit(store->db) || (run(store, "COMMIT") && keep_reserve(store))))
+    if (!store->failed && (sqlite3_get_autocommit(store->db) || (run(store, "COMMIT") && keep_reserve(store)))) {
+        if (store->freeze)
+            thaw_if_short_of_room(store);
         return true;
+    }
     sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL); /* fails where SQLite has already rolled back */
     store_thaw(store);
     /* On a full disk, emptying the log lets the next transaction use its room. */
@@ -428,6 +449,7 @@ bool store_freeze(struct store *store, uint64_t *size)
     if (!frozen)
         store_thaw(store);
     store->failed = false; /* no change has been lost */
+    bytes_logged(store, true);
     *size = (uint64_t)bytes;
     return frozen;
 }

@@ -11,7 +11,9 @@ def restore(daemon, copy):
     daemon.start()
 
 
-def test_old_workers_recover_after_a_restore_and_are_not_misled_by_an_older_one(sandbox, old, oldest, tmp_path, data, records):
+def test_old_workers_recover_after_a_restore_and_are_not_misled_by_an_older_one(
+    sandbox, old, oldest, tmp_path, data, records
+):
     daemon = NEW.daemon(sandbox)
     job = old.create(daemon, 3, "--input", data, "--on-failure", "shrink")
     workers = old.team(daemon, job, 3)

@@ -31,10 +31,10 @@ def restore(daemon, copy):
     daemon.start()
 
 
-def sharers(daemon, size, *job_options):
+def sharers(daemon, size, *job_options, prefix=()):
     env = {"COORD_ADDRESS": daemon.address, "COORD_JOB": daemon.create(size, *job_options)}
-    program = BUILD / "tests/shared_puppet"
-    started = [daemon.sandbox.start(program, env={**env, "COORD_RANK": rank}, kind=Puppet) for rank in range(size)]
+    program = *prefix, BUILD / "tests/shared_puppet"
+    started = [daemon.sandbox.start(*program, env={**env, "COORD_RANK": rank}, kind=Puppet) for rank in range(size)]
     return [puppet.joined() for puppet in started]
 
 
@@ -116,6 +116,23 @@ def test_a_back_up_does_not_span_a_restart_nor_outlast_its_reader(sandbox, copy)
         reader.ask(backup={})
         assert reader.receive() is None
     daemon.ctl("backup", copy)
+
+
+def test_a_full_disk_allows_a_back_up_but_running_jobs_come_first(sandbox, hosts, copy):
+    prefix, disk = hosts.add(1), sandbox.directory / "disk"
+    disk.mkdir()
+    hosts.shell(1, f"mount -t tmpfs -o size=8m tmpfs {disk}")
+    daemon = sandbox.daemon(prefix=prefix, state_dir=disk)
+    (worker,) = sharers(daemon, 1, prefix=prefix)
+    worker.do("add l 1")
+    hosts.shell(1, f"! cat /dev/zero >{disk}/ballast")
+    daemon.ctl("backup", copy)
+    with wire.Client(daemon.socket) as reader:
+        header = reader.ask(backup={}).backup
+        for _ in range(500):  # each takes a page of the log, and together more than the reserve
+            worker.do("add l 1")
+        assert "needed the room" in reader.call(backup={"offset": len(header)}).error.message
+    assert "cannot store" not in daemon.log
 
 
 def test_a_restore_that_cannot_be_done_changes_nothing(daemon, copy, tmp_path):
