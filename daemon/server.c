@@ -9,6 +9,7 @@
 #include "daemon/net/listener.h"
 #include "daemon/ops/http.h"
 #include "daemon/store/store.h"
+#include "daemon/tasks.h"
 #include "daemon/vw/vw.h"
 #include "proto/base/memory.h"
 #include "proto/base/text.h"
@@ -29,6 +30,7 @@ enum {
     CATCH_UP_MS = 500, /* for a rebuilt core to answer those who waited, before it acts on deadlines */
     PROBE_MS = 1000,   /* between tries of a disk that has failed */
     TRIM_MS = 1000,    /* after connections have closed, so that a whole job's are dealt with at once */
+    SMALL_PLAN = 4096, /* takes a few milliseconds at most */
     LONGEST_SLEEP_MS = 3600000,
 };
 
@@ -39,6 +41,7 @@ struct server {
     struct config config;
     struct store *store;
     struct net net;
+    struct tasks tasks;
     struct admin admin;
     struct listener listeners[LISTENERS];
     struct evhttp *http;
@@ -94,6 +97,7 @@ static struct core_settings settings_of(const struct server *server)
         .disk_budget = server->config.disk_budget,
         .descriptors = (uint64_t)sysconf(_SC_OPEN_MAX),
         .user_share = server->config.user_share,
+        .small_plan = SMALL_PLAN,
         .revoked_users = server->config.revoked_users,
         .network = server->network,
         .daemon = &server->status,
@@ -124,6 +128,7 @@ static void discard_core(struct server *server)
     server->next_probe = daemon_now() + PROBE_MS;
     net_drop(&server->net, why);
     core_totals(server->net.core, &server->net.last_totals);
+    tasks_abandon(&server->tasks);
     core_free(server->net.core);
     server->net.core = NULL;
     for (int i = 0; i < LISTENERS; i++)
@@ -167,6 +172,7 @@ static bool end_turn(struct server *server)
             discard_core(server);
             break;
         }
+        tasks_start(&server->tasks, server->net.core);
         probe_store(server);
         admin_send_backup(&server->admin);
         if (!net_flush(&server->net))
@@ -369,7 +375,8 @@ static bool open_loop(struct server *server)
         server->net.base = event_base_new_with_config(options);
         event_config_free(options);
     }
-    bool opened = server->net.base && (server->alarm = evtimer_new(server->net.base, on_alarm, NULL));
+    bool opened = server->net.base && (server->alarm = evtimer_new(server->net.base, on_alarm, NULL)) &&
+                  tasks_open(&server->tasks, server->net.base);
     for (size_t i = 0; opened && i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
         server->signals[i] = evsignal_new(server->net.base, SIGNALS[i], on_signal, server);
         opened = server->signals[i] && event_add(server->signals[i], NULL) == 0;
@@ -425,6 +432,7 @@ static void stop(struct server *server)
     for (int kind = 0; kind < LISTENERS; kind++)
         listener_close(&server->listeners[kind]);
     net_drop(&server->net, NULL);
+    tasks_abandon(&server->tasks);
     core_free(server->net.core);
     store_close(server->store);
     SSL_CTX_free(server->net.tls);
@@ -432,6 +440,7 @@ static void stop(struct server *server)
     for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
         if (server->signals[i])
             event_free(server->signals[i]);
+    tasks_close(&server->tasks);
     if (server->alarm)
         event_free(server->alarm);
     if (server->net.base)

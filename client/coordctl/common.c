@@ -32,6 +32,14 @@ static int64_t answer_deadline(const struct invocation *invocation)
     return clock_ms() + (invocation->daemon_wait_ms ? invocation->daemon_wait_ms : CTL_ANSWER_MS);
 }
 
+static int64_t request_deadline(const struct invocation *invocation, const Wire__Request *request)
+{
+    Wire__InputRequest__AskCase ask =
+        request->body_case == WIRE__REQUEST__BODY_INPUT ? request->input->ask_case : WIRE__INPUT_REQUEST__ASK__NOT_SET;
+    bool needs_plan = ask == WIRE__INPUT_REQUEST__ASK_PLAN || ask == WIRE__INPUT_REQUEST__ASK_SPLITS;
+    return needs_plan && !invocation->daemon_wait_ms ? clock_ms() + CTL_PLAN_MS : answer_deadline(invocation);
+}
+
 coord_status ctl_connect(struct invocation *invocation, const struct session_hooks *hooks)
 {
     bool by_default = !invocation->address;
@@ -54,7 +62,7 @@ coord_status ctl_call(struct invocation *invocation, const Wire__Request *reques
     Wire__Reply *answer = NULL;
     coord_status status = invocation->session ? COORD_OK : ctl_connect(invocation, NULL);
     if (!status)
-        status = session_call(invocation->session, request, answer_deadline(invocation), -1, &answer);
+        status = session_call(invocation->session, request, request_deadline(invocation, request), -1, &answer);
     if (!status && expected && answer->body_case != expected)
         status = fail(COORD_ERR_PROTOCOL, "the daemon at %s gave an answer of the wrong kind", invocation->address);
     if (reply)

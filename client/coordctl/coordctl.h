@@ -12,6 +12,7 @@
 enum {
     COMMAND_OPTIONS = 8,        /* more than any command has of its own */
     CTL_ANSWER_MS = 10000,      /* a daemon that takes longer over one request is in trouble */
+    CTL_PLAN_MS = 300000,       /* unless it makes a plan: the largest take tens of seconds, and may wait for others */
     CTL_DAEMON_AWAY_MS = 60000, /* a command that has only the daemon to wait for outlasts an outage this long */
 };
 

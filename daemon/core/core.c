@@ -5,12 +5,14 @@
 #include "daemon/core/drain.h"
 #include "daemon/core/job/facts.h"
 #include "daemon/core/job/owner.h"
+#include "daemon/core/job/postponed.h"
 #include "daemon/core/join.h"
 #include "daemon/core/launch.h"
 #include "daemon/core/launcher.h"
 #include "daemon/core/load.h"
 #include "daemon/core/members.h"
 #include "daemon/core/plan/input.h"
+#include "daemon/core/plan/planning.h"
 #include "daemon/core/settle.h"
 #include "daemon/core/shared/shared.h"
 #include "daemon/core/status.h"
@@ -31,7 +33,8 @@ enum {
 };
 
 enum {
-    SPARE_CONNECTIONS = 16 /* that a user may have in a full daemon, to see and cancel their jobs */
+    SPARE_CONNECTIONS = 16, /* that a user may have in a full daemon, to see and cancel their jobs */
+    SERVED_AT_ONCE = 16,    /* of the requests that waited for a plan; each may take a millisecond */
 };
 
 static void cancel_jobs_of_revoked_users(struct core *core)
@@ -63,8 +66,10 @@ static void client_free(struct core *core, struct core_client *client)
 {
     DL_DELETE(core->clients, client);
     core->totals.clients--;
-    if (client->draft)
-        input_free(client->draft);
+    input_free(client->draft);
+    struct postponed *postponed, *next;
+    DL_FOREACH_SAFE2 (client->postponed, postponed, next, next_of_client)
+        postponed_free(postponed);
     charge_clear(&client->connection_charge);
     charge_clear(&client->buffers_charge);
     free(client);
@@ -257,9 +262,21 @@ bool core_request(struct core *core, struct core_client *client, const Wire__Req
     return true;
 }
 
+static void serve_released(struct core *core)
+{
+    for (int served = 0; core->released && served < SERVED_AT_ONCE; served++) {
+        struct postponed *postponed = core->released;
+        charge_clear(&postponed->charge); /* it may have to wait once more */
+        handlers[postponed->request->body_case](core, postponed->client, postponed->request);
+        postponed_free(postponed);
+    }
+}
+
 core_time core_tick(struct core *core, core_time now)
 {
     begin_event(core, now);
+    bool is_storing_plans = planning_advance(core);
+    serve_released(core);
     if (now >= core->next_sweep) {
         core->next_sweep = now + SWEEP_MS;
         struct job *job;
@@ -278,7 +295,7 @@ core_time core_tick(struct core *core, core_time now)
     }
     jobs_unload_ended(core);
     jobs_forget_oldest(core);
-    if (jobs_tidy_ended(core))
+    if (jobs_tidy_ended(core) || is_storing_plans || core->released)
         return now;
     return core->open ? core->next_sweep : CORE_NEVER;
 }

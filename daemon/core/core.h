@@ -7,9 +7,9 @@
 #define DAEMON_CORE_CORE_H
 
 #include "daemon/core/job/shell.h"
+#include "daemon/core/job/task.h"
 #include "proto/limits.h"
 
-struct core;
 struct core_client;
 
 /* Loads what was stored; NULL if that is damaged. It puts and erases nothing, so a full disk cannot undo it. */

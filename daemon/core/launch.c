@@ -6,7 +6,7 @@
 #include "daemon/core/job/policy.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
-#include "daemon/core/plan/input.h"
+#include "daemon/core/plan/spec.h"
 #include "daemon/core/restore.h"
 #include "daemon/core/settle.h"
 #include "daemon/core/standing.h"

@@ -8,6 +8,7 @@
 #include "daemon/core/job/seating.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/plan/input.h"
+#include "daemon/core/plan/planning.h"
 #include "daemon/core/shared/shared.h"
 #include "daemon/core/standing.h"
 #include "daemon/core/status.h"

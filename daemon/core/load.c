@@ -5,6 +5,7 @@
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/plan/input.h"
+#include "daemon/core/plan/planning.h"
 #include "daemon/core/retiring.h"
 #include "daemon/core/shared/shared.h"
 #include "proto/codes.h"

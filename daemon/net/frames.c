@@ -94,7 +94,12 @@ static bool admit_frame(struct framed_conn *framed)
     framed->id = id_at_start(start + FRAME_HEADER);
     bool has_come_whole = evbuffer_get_length(conn->in) >= FRAME_HEADER + length;
     char why[LIMIT_MESSAGE];
-    if (!has_come_whole && !conn_reserve(conn, COPIES * length, why)) {
+    if (has_come_whole)
+        return true;
+    /* Only one request is served at a time, so the room for its copies is not held while it comes. */
+    if (conn_reserve(conn, COPIES * length, why)) {
+        conn_reserve(conn, length, why);
+    } else {
         refuse_for_budget(framed, why);
         framed->to_skip = FRAME_HEADER + length;
     }
@@ -139,7 +144,7 @@ static bool step(struct conn *conn)
     size_t limit = conn->greeted ? LIMIT_FRAME : LIMIT_GREETING;
     /* Half the room, for malloc's overhead and for the copy that the core may keep. */
     uint64_t room = conn_memory_room(conn) / 2;
-    reader->most_memory = conn->message_memory / 2 + MAX(room, LEAST_UNPACKED);
+    reader->most_memory = conn->message_memory + MAX(room, LEAST_UNPACKED);
     enum frame_result result = frame_read(reader, take_bytes, conn->in, limit, &wire__request__descriptor, &request);
     conn->expected = frame_reader_has_part(reader);
     if (result == FRAME_PENDING)

@@ -2,14 +2,18 @@
 
 import os
 import re
+import select
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from random import Random
 
-from harness import BUILD, Daemon, Process, Puppet, Sandbox
+import hog
+from harness import BUILD, Daemon, Puppet, Sandbox
 from wire import Client
 
 FILES, WORKERS, HOSTS = 1_000_000, 10_000, 1_250
@@ -40,43 +44,61 @@ def race_wc(daemon: Daemon, path: Path, name: str) -> None:
     )
 
 
-def longest_wait(client: Client, command: Process) -> float:
-    """Asks for status again and again until a command has ended."""
+def serve_other_job(client: Client, is_over: Callable[[], object]) -> float:
+    """Has another job's worker store a value again and again, and gives its longest wait."""
     longest = 0.0
-    while command.popen.poll() is None:
+    while not is_over():
         start = time.perf_counter()
-        client.ask(status={})
+        client.ask(shared={"generation": 1, "name": str(start), "offer": {}})
         longest = max(longest, time.perf_counter() - start)
-        time.sleep(0.02)
-    assert not command.wait(), command.log
+        time.sleep(0.005)
     return longest
 
 
-def plan_million(sandbox: Sandbox, replicas: int) -> None:
-    chance, manifest, hosts = Random(0), sandbox.directory / "manifest", [f"node{i}" for i in range(HOSTS)]
-    with manifest.open("w") as out:
+def write_manifest(path: Path, hosts: list[str], replicas: int, only: bool) -> None:
+    chance = Random(0)
+    with path.open("w") as out:
         for i in range(FILES):
-            holders = ",".join(chance.choices(hosts, k=replicas))
+            holders = "only:" * only + ",".join(chance.choices(hosts, k=replicas))
             out.write(f"/data/train/day{i % 365}/part-{i:07}.csv\t{chance.getrandbits(27) + 1}\t{holders}\n")
+        out.flush()
         os.fsync(out.fileno())  # or the daemon's first write would wait for this one
+
+
+def plan_million(sandbox: Sandbox, replicas: int, only: bool) -> None:
+    manifest, hosts = sandbox.directory / "manifest", [f"node{i}" for i in range(HOSTS)]
+    write_manifest(manifest, hosts, replicas, only)
+    options = "--size", WORKERS, "--manifest", manifest, "--hosts", ",".join(hosts)
     daemon = sandbox.daemon()
+    steps = []
     with Client(daemon.socket) as other, Client(daemon.socket) as worker:
-        start = time.perf_counter()
-        create = daemon.start_ctl("create", "--size", WORKERS, "--manifest", manifest, "--hosts", ",".join(hosts))
-        waited = longest_wait(other, create)
-        job, listed = int(create.read_line()), time.perf_counter()
+
+        def measure(step: str, is_over: Callable[[], object]) -> None:
+            start = time.perf_counter()
+            waited = serve_other_job(other, is_over)
+            steps.append(f"{step} {time.perf_counter() - start:.2f} s (another job waited {waited * 1000:.0f} ms)")
+
+        def measure_command(step: str, *words: object) -> None:
+            command = daemon.start_ctl(*words, stdout=subprocess.DEVNULL)
+            measure(step, lambda: command.popen.poll() is not None)
+            assert not command.wait(), command.log
+
+        job = hog.start_job(other, "other") + 1
+        measure_command("list and store", "create", *options)
         worker.send(input={"job": job, "plan": {"rank": 0}})
-        other.ask(status={})
+        measure("plan and store", lambda: select.select([worker.socket], [], [], 0)[0])
         assert worker.receive().input.spans
-        end = time.perf_counter()
-    status = daemon.job(job)["input"]
+        status, counted = daemon.job(job)["input"], daemon.status()["total"]["memory"]
+        daemon.start_ctl("cancel", job)
+        end = time.perf_counter() + 2
+        measure("cancel", lambda: time.perf_counter() > end)
+        measure_command("dry run", "splits", *options)
     print(
-        f"{status['files']} files on {replicas} hosts each, {status['splits']} workers: {end - start:.2f} s "
-        f"(list and store {listed - start:.2f}, plan and store {end - listed:.2f}); "
-        f"daemon {peak_mib(daemon.pid):.0f} MiB; "
-        f"another client waited at most {max(waited, end - listed):.2f} s; imbalance {status['imbalance']:.2%}, "
+        f"{status['files']} files {'only ' * only}on {replicas} hosts each, {status['splits']} workers: "
+        f"daemon {peak_mib(daemon.pid):.0f} MiB, counted as {counted >> 20}; imbalance {status['imbalance']:.2%}, "
         f"{status['local_bytes'] / status['bytes']:.1%} local"
     )
+    print(*(f"    {step}" for step in steps), sep="\n")
     daemon.stop()
 
 
@@ -87,8 +109,8 @@ def main() -> None:
             daemon = sandbox.daemon()
             for name in "lines", "csv":
                 race_wc(daemon, Path(sys.argv[1]), name)
-            for replicas in 0, 3:
-                plan_million(sandbox, replicas)
+            for replicas, only in (0, False), (3, False), (3, True):
+                plan_million(sandbox, replicas, only)
         finally:
             for process in sandbox.processes:
                 process.close()

@@ -80,6 +80,7 @@ static void start_core(struct rig *rig)
         .dead_ms = config->dead_ms,
         .max_open_jobs = 4,
         .max_ended_jobs = 2,
+        .small_plan = 8,
         .network = "",
         .daemon = &status,
     };
@@ -96,6 +97,10 @@ static void turn(struct rig *rig)
     do {
         core_tick(rig->net.core, clock_now);
         require(store_commit(rig->store));
+        for (struct core_task *task; (task = core_task_take(rig->net.core));) {
+            core_task_run(task);
+            core_task_give_back(task);
+        }
         admin_send_backup(&rig->admin);
     } while (net_flush(&rig->net));
 }

@@ -11,6 +11,7 @@
 enum {
     REBUILD_MS = 100, /* after a store failure */
     MOST_JOBS = 100,
+    LONGEST_TASK_MS = 100,
 };
 
 static void write_log(void *context, int priority, uint64_t job, const char *name, int rank, const char *text)
@@ -35,6 +36,7 @@ void daemon_start(void)
         .dead_ms = DEAD_MS,
         .max_open_jobs = MOST_JOBS,
         .max_ended_jobs = MOST_JOBS,
+        .small_plan = world.seed % 2 ? UINT32_MAX : 0,
         .network = "network",
         .daemon = &status,
     };
@@ -47,9 +49,28 @@ void daemon_start(void)
     REQUIRE(world.core);
 }
 
+static void finish_task(void)
+{
+    if (!world.task)
+        return;
+    core_task_run(world.task);
+    core_task_give_back(world.task);
+    world.task = NULL;
+    world.next_tick = world.now;
+}
+
+static void start_task(void)
+{
+    if (world.task || !(world.task = core_task_take(world.core)))
+        return;
+    world.task_ends = world.now + draw(LONGEST_TASK_MS);
+    count(SEEN_PLANNED_BY_TASK);
+}
+
 void daemon_crash(core_time until)
 {
     say("the daemon stops");
+    finish_task();
     core_free(world.core);
     world.core = NULL;
     world.daemon_returns = MAX(world.daemon_returns, until);
@@ -150,12 +171,15 @@ void daemon_step(void)
         daemon_start();
     if (!world.core)
         return;
+    if (world.now >= world.task_ends)
+        finish_task();
     bool woken = world.now >= world.next_tick;
     struct connection *connection;
     DL_FOREACH (world.connections, connection)
         woken |= serve(connection);
     if (woken)
         world.next_tick = core_tick(world.core, world.now);
+    start_task();
     if (world.crash_in_turn) {
         daemon_crash(world.now + world.crash_in_turn);
         world.crash_in_turn = 0;

@@ -81,6 +81,8 @@ struct world {
     struct core *core;       /* NULL while the daemon is down */
     core_time next_tick, daemon_returns, store_fails_until;
     core_time crash_in_turn; /* the length of an outage that starts before this turn's changes are on disk */
+    struct core_task *task;  /* one runs at a time */
+    core_time task_ends;
     bool had_outage;
     int open_jobs; /* at the last look */
     bool drained[HOSTS];

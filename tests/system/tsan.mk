@@ -1,11 +1,12 @@
-# `make test-tsan` runs, under ThreadSanitizer, the tests in which the library's threads have most to do with each other.
+# `make test-tsan` runs, under ThreadSanitizer, the tests in which threads have most to do with each other.
 
-TSAN_TESTS += $(patsubst %,tests/system/test_%.py,groups messages faults outage read_ahead requests)
+TSAN_TESTS += $(patsubst %,tests/system/test_%.py,groups messages faults outage read_ahead requests planning)
 .PHONY: test-tsan tsan-tests
 
 test-tsan:
 	$(MAKE) VARIANT=tsan tsan-tests
 
-# The test left out measures processor time, which means little under this sanitizer.
+# The tests left out measure processor time and count threads, both of which this sanitizer adds to.
 tsan-tests: test-programs
-	$(PYTEST) $(TSAN_TESTS) --deselect tests/system/test_faults.py::test_a_rank_that_computes
+	$(PYTEST) $(TSAN_TESTS) --deselect tests/system/test_faults.py::test_a_rank_that_computes \
+	    --deselect tests/system/test_planning.py::test_other_jobs_run

@@ -90,7 +90,8 @@ static coord_status call_core(void *context, const Wire__Request *request, Wire_
 
 static void connect_core(struct world *world)
 {
-    world->core = core_new(&(struct core_settings){.network = ""}, &(struct core_io){.load = load_nothing}, 0);
+    world->core = core_new(&(struct core_settings){.small_plan = UINT32_MAX, .network = ""},
+                           &(struct core_io){.load = load_nothing}, 0);
     world->client = core_connect(world->core, CORE_NATIVE, &(struct core_caller){.is_admin = true}, keep_reply, world);
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;

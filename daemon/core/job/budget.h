@@ -32,6 +32,7 @@ struct account {
     struct budget *budget;
     char user[LIMIT_USER + 1]; /* empty for the cluster, which only the totals bound */
     struct usage used;
+    uint32_t running_tasks;
     UT_hash_handle hh;
 };
 

@@ -122,6 +122,7 @@ struct core_client {
     struct input *draft;  /* a file list that belongs to no job, for a dry run */
     uint64_t foreign_job; /* an id by which it means a job of a state that was lost, and not ours of that id */
     struct watch watches[WATCH_KINDS];
+    struct postponed *postponed;
     struct core_client *prev, *next;
 };
 
@@ -238,7 +239,9 @@ struct core {
     struct job *open, *ended; /* oldest first */
     struct job *untidy;       /* ended jobs whose input or shared state may still be on disk */
     struct job *changed;
-    struct job *loaded; /* ended jobs that are in memory, the last one used first */
+    struct core_task *tasks;    /* oldest first */
+    struct postponed *released; /* requests to serve again */
+    struct job *loaded;         /* ended jobs that are in memory, the last one used first */
 };
 
 static inline bool job_is_open(const struct job *job)

@@ -52,6 +52,7 @@ struct planner {
     uint64_t unplaced, fair_share;
     uint64_t stripe; /* 0 unless the roster shuffles */
     uint64_t seed;
+    const atomic_bool *abandoned;
     struct spans plan;
     size_t capacity;
 };
@@ -318,6 +319,7 @@ static void place_on_hosts(struct planner *planner, const struct items *items, b
         grants += items->at[i].piece->host_count;
     struct flow flow;
     flow_init(&flow, (uint32_t)items->count, grants, planner->hosts);
+    flow.abandoned = planner->abandoned;
     for (const struct item *item = items->at; item < items->at + items->count; item++) {
         flow_add_item(&flow, item_bytes(item));
         for (size_t i = 0; i < item->piece->host_count; i++)
@@ -351,6 +353,7 @@ static void planner_init(struct planner *planner, const struct files *files, con
         .unplaced = bytes,
         .fair_share = bytes / splits,
         .seed = roster->seed,
+        .abandoned = roster->abandoned,
     };
     if (roster->shuffles)
         planner->stripe = MAX(LEAST_STRIPE, MAX(planner->fair_share / STRIPES, bytes / MOST_STRIPES));
@@ -393,10 +396,15 @@ static const struct listed_piece *place(struct planner *planner, struct overlap 
     return stranded;
 }
 
-struct cost plan_cost(struct plan_extent extent)
+uint64_t plan_items(struct plan_extent extent)
 {
     uint64_t stripes = MIN(MIN(MOST_STRIPES, extent.splits * STRIPES), extent.bytes / LEAST_STRIPE);
-    uint64_t items = extent.pieces + extent.splits + (extent.shuffles ? stripes : 0);
+    return extent.pieces + extent.splits + (extent.shuffles ? stripes : 0);
+}
+
+struct cost plan_cost(struct plan_extent extent)
+{
+    uint64_t items = plan_items(extent);
     return (struct cost){.memory = items * ITEM_MEMORY + extent.placements * PLACEMENT_MEMORY,
                          .disk = items * SPAN_DISK};
 }

@@ -5,6 +5,8 @@
 #include "daemon/core/job/budget.h"
 #include "daemon/core/plan/files.h"
 
+#include <stdatomic.h>
+
 enum {
     PREFERRED_HOSTS = 10
 };
@@ -15,6 +17,7 @@ struct roster {
     char **hosts; /* of each rank; "" if unknown */
     bool shuffles;
     uint64_t seed;
+    const atomic_bool *abandoned; /* once it is set, any plan will do; may be NULL */
 };
 
 /* Shares out `work`, spans in order, evenly and as locally as that allows. If the roster shuffles, each split gets
@@ -30,6 +33,9 @@ struct plan_extent {
     bool shuffles;
 };
 
+/* Its pieces, splits and stripes. */
+uint64_t plan_items(struct plan_extent extent);
+
 /* The memory for making a plan while two are held, and the disk for storing one. */
 struct cost plan_cost(struct plan_extent extent);
 
@@ -37,9 +43,10 @@ struct cost plan_cost(struct plan_extent extent);
 void plan_assess(const struct files *files, struct spans plan, const struct roster *roster, Wire__InputStatus *status,
                  char *warning, size_t warning_size);
 
-/* Describes `count` splits from `first` on. `names` has room for PREFERRED_HOSTS for each; strings are borrowed. */
-void plan_describe(const struct files *files, struct spans plan, const struct roster *roster, uint32_t first,
-                   uint32_t count, Wire__SplitStatus *splits, char **names);
+/* Describes up to `count` splits from `first` on, fewer if they have many files, and returns their number. `names` has
+ * room for PREFERRED_HOSTS for each; strings are borrowed. */
+uint32_t plan_describe(const struct files *files, struct spans plan, const struct roster *roster, uint32_t first,
+                       uint32_t count, Wire__SplitStatus *splits, char **names);
 
 /* Yields the parts into which the pieces' edges cut some spans. Start with only `files` and `spans` set. */
 struct overlap {

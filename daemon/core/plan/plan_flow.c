@@ -8,7 +8,7 @@
 
 enum {
     MAX_DISTANCE = 256, /* bounds the recursion; longer chains of moves arise only in contrived lists */
-    MAX_ROUNDS = 32,    /* bounds the time for which the daemon serves nobody else */
+    MAX_ROUNDS = 32,    /* bounds the time that a plan takes */
 };
 
 void flow_init(struct flow *flow, uint32_t max_items, uint32_t max_grants, uint32_t hosts)
@@ -152,6 +152,8 @@ uint64_t flow_run(struct flow *flow, uint64_t enough)
 {
     uint64_t left = grant_greedily(flow);
     for (uint64_t round = 0, before = UINT64_MAX; left > enough && left < before && round < MAX_ROUNDS; round++) {
+        if (flow->abandoned && *flow->abandoned)
+            return 0;
         before = left;
         if (!flow->movable)
             index_movable(flow);

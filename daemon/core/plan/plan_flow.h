@@ -2,6 +2,7 @@
 #ifndef DAEMON_CORE_PLAN_PLAN_FLOW_H
 #define DAEMON_CORE_PLAN_PLAN_FLOW_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -12,10 +13,11 @@ struct grant {
 
 struct flow {
     uint32_t items, hosts;
-    uint64_t *left;       /* of each item: bytes that no host has yet */
-    uint64_t *room;       /* of each host; the caller may add to it between runs */
-    uint32_t *first;      /* item i's grants run from first[i] to first[i + 1] */
-    struct grant *grants; /* one for each host that may take the item */
+    uint64_t *left;               /* of each item: bytes that no host has yet */
+    uint64_t *room;               /* of each host; the caller may add to it between runs */
+    uint32_t *first;              /* item i's grants run from first[i] to first[i + 1] */
+    struct grant *grants;         /* one for each host that may take the item */
+    const atomic_bool *abandoned; /* once it is set, flow_run gives up and returns 0; may be NULL */
     /* The rest is the algorithm's own. */
     uint32_t *movable, *first_movable; /* by host, its grants of items that have other hosts too */
     uint32_t *next_movable, *distance;

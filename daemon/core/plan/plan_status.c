@@ -6,7 +6,8 @@
 #include <stdio.h>
 
 enum {
-    WARN_ABOVE = 10 /* a split that is 1/10 above its fair share holds every pass up noticeably */
+    WARN_ABOVE = 10,        /* a split that is 1/10 above its fair share holds every pass up noticeably */
+    DESCRIBED_PARTS = 8192, /* of files at once, which takes some milliseconds */
 };
 
 static uint64_t local_bytes(const struct overlap *overlap, uint32_t host)
@@ -89,11 +90,12 @@ static void find_preferred(const struct files *files, struct spans spans, uint64
     }
 }
 
-void plan_describe(const struct files *files, struct spans plan, const struct roster *roster, uint32_t first,
-                   uint32_t count, Wire__SplitStatus *splits, char **names)
+uint32_t plan_describe(const struct files *files, struct spans plan, const struct roster *roster, uint32_t first,
+                       uint32_t count, Wire__SplitStatus *splits, char **names)
 {
     uint64_t *held = must(calloc(files->host_count + 1, sizeof *held));
-    for (uint32_t i = 0; i < count; i++) {
+    uint32_t i = 0;
+    for (size_t parts = 0; i < count && parts < DESCRIBED_PARTS; i++) {
         struct spans spans = spans_of(plan, first + i, 1);
         Wire__SplitStatus *split = &splits[i];
         wire__split_status__init(split);
@@ -107,8 +109,10 @@ void plan_describe(const struct files *files, struct spans plan, const struct ro
         for (struct overlap at = {.files = files, .spans = spans}; overlap_next(&at); path = at.piece->path) {
             split->local_bytes += local_bytes(&at, host);
             split->files += strcmp(path, at.piece->path) != 0;
+            parts++;
         }
         find_preferred(files, spans, held, split);
     }
     free(held);
+    return i;
 }
