@@ -86,9 +86,11 @@ def test_the_manual_pages_lose_no_word_of_their_sources(sandbox, prefix):
 
 def test_the_unit_names_the_installed_files(sandbox, prefix):
     unit = (prefix / "lib/systemd/system/coordinatord.service").read_text()
-    check = re.search("^ExecReload=(.*--check)$", unit, re.MULTILINE)[1].split()
-    assert check[0] == f"{prefix}/bin/coordinatord" and check[2] == f"{prefix}/etc/coordinatord/coordinatord.conf"
-    sandbox.run(*check)
+    start, reload = (re.search(f"^Exec{verb}=(.*)$", unit, re.MULTILINE)[1].split() for verb in ("Start", "Reload"))
+    assert start[0] == f"{prefix}/bin/coordinatord" and start[2] == f"{prefix}/etc/coordinatord/coordinatord.conf"
+    sandbox.run(*start, "--check")
+    assert reload[0] == f"{prefix}/bin/coordctl"
+    sandbox.run(*reload, "--help")
 
 
 def test_destdir_stages_readable_files_and_keeps_the_configuration(tmp_path):
