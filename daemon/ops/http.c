@@ -3,6 +3,7 @@
 
 #include "daemon/base/system.h"
 #include "daemon/ops/metrics.h"
+#include "daemon/ops/page.h"
 #include "proto/base/json.h"
 #include "proto/base/text.h"
 #include "proto/codes.h"
@@ -22,12 +23,6 @@ enum {
 #define TEXT "text/plain; charset=utf-8"
 #define CANNOT_STORE "the daemon cannot store its state; see its log"
 
-__asm__(".pushsection .rodata\n"
-        "STATUS_PAGE: .incbin \"daemon/ops/page.html\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char STATUS_PAGE[] __attribute__((visibility("hidden")));
-
 /* An answer in the making. */
 struct exchange {
     struct net *net;
@@ -43,11 +38,6 @@ static void fail(struct exchange *exchange, int code, const char *message)
     exchange->type = TEXT;
     evbuffer_drain(exchange->body, evbuffer_get_length(exchange->body));
     evbuffer_add_printf(exchange->body, "%s\n", message);
-}
-
-static void serve_page(struct exchange *exchange)
-{
-    evbuffer_add(exchange->body, STATUS_PAGE, strlen(STATUS_PAGE));
 }
 
 static void serve_health(struct exchange *exchange)
@@ -135,7 +125,6 @@ static const struct route {
     const char *path, *type;
     void (*serve)(struct exchange *exchange);
 } ROUTES[] = {
-    {"/", "text/html; charset=utf-8", serve_page},
     {"/healthz", TEXT, serve_health},
     {"/metrics", "text/plain; version=0.0.4; charset=utf-8", serve_metrics},
     {"/status.json", "application/json", serve_status},
@@ -154,9 +143,13 @@ static void on_request(struct evhttp_request *request, void *net)
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
     const char *query = evhttp_uri_get_query(uri);
     const struct route *route = find_route(evhttp_uri_get_path(uri));
+    const struct page_file *file = page_find(evhttp_uri_get_path(uri));
     struct exchange exchange = {.net = net, .body = evhttp_request_get_output_buffer(request), .code = HTTP_OK};
     if (evhttp_parse_query_str(query ? query : "", &exchange.query)) {
         fail(&exchange, HTTP_BADREQUEST, "the query is malformed");
+    } else if (file) {
+        exchange.type = file->type;
+        evbuffer_add(exchange.body, file->text, strlen(file->text));
     } else if (!route) {
         fail(&exchange, HTTP_NOTFOUND, "there are /, /healthz, /metrics and /status.json");
     } else {
@@ -173,7 +166,8 @@ static void on_request(struct evhttp_request *request, void *net)
     evhttp_add_header(headers, "Cache-Control", "no-store");
     evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
     evhttp_add_header(headers, "Content-Security-Policy",
-                      "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'");
+                      "default-src 'none'; connect-src 'self'; script-src 'self'; style-src 'self'; "
+                      "base-uri 'none'; form-action 'none'");
     /* One answer for each connection: libevent would otherwise buffer pipelined requests without bound. */
     evhttp_add_header(headers, "Connection", "close");
     evhttp_send_reply(request, exchange.code, NULL, NULL);

@@ -1,2 +1,2 @@
-# The assembler includes the page, which the compiler's list of dependencies does not show.
-$(B)/obj/daemon/ops/http.o: daemon/ops/page.html
+# The assembler includes the page's files, which the compiler's list of dependencies does not show.
+$(B)/obj/daemon/ops/page.o: $(wildcard daemon/ops/page/*)
