@@ -2,11 +2,13 @@
 #include "client/base/clock.h"
 #include "client/coordctl/coordctl.h"
 #include "client/coordctl/process.h"
+#include "proto/base/key.h"
 #include "proto/limits.h"
 
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
+#include <openssl/crypto.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,6 +83,18 @@ static coord_status launch(struct private_daemon *daemon, char *program, const c
     return fail(COORD_ERR_DAEMON, "the private daemon did not start: %.*s", length > 0 ? (int)length - 1 : 0, said);
 }
 
+/* A private daemon has no key, so it would refuse a user's. The cluster's key is never offered on a socket. */
+static void drop_user_key(struct invocation *invocation)
+{
+    struct key key;
+    char why[LIMIT_MESSAGE];
+    if (invocation->key_file && key_read(invocation->key_file, &key, why, sizeof why) && *key.user) {
+        invocation->key_file = NULL;
+        unsetenv("COORD_KEY_FILE");
+    }
+    OPENSSL_cleanse(&key, sizeof key);
+}
+
 coord_status ctl_start_daemon(struct invocation *invocation)
 {
     char directory[PATH_MAX], beside[PATH_MAX + sizeof "/coordinatord"];
@@ -93,6 +107,7 @@ coord_status ctl_start_daemon(struct invocation *invocation)
         return fail_memory();
     snprintf(daemon->socket, sizeof daemon->socket, "%s/sock", invocation->scratch);
     invocation->address = daemon->socket;
+    drop_user_key(invocation);
 
     int log = memfd_create("coordinatord-log", MFD_CLOEXEC);
     if (log < 0)

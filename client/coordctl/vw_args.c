@@ -127,11 +127,14 @@ static coord_status choose_server(struct invocation *invocation, char host[ADDRE
     return COORD_OK;
 }
 
-static coord_status choose_unique_id(struct invocation *invocation, struct line *line, const Wire__JobStatus *job)
+static coord_status choose_unique_id(struct invocation *invocation, struct line *line, const Wire__JobStatus *job,
+                                     const char *user)
 {
     const char *name = line->node.place.job;
     if (!job && *name) {
-        uint64_t hash = text_hash(TEXT_HASH_START, name, strlen(name));
+        /* Names are per user, but all users' nodes meet in one place. The NUL parts the user's name from the job's. */
+        uint64_t hash = *user ? text_hash(TEXT_HASH_START, user, strlen(user) + 1) : TEXT_HASH_START;
+        hash = text_hash(hash, name, strlen(name));
         snprintf(line->added[UNIQUE_ID], ADDRESS_TEXT, "%u", (unsigned)(FIRST_DERIVED_ID + hash % DERIVED_IDS));
         return COORD_OK;
     }
@@ -159,7 +162,7 @@ static coord_status add_rendezvous(struct invocation *invocation, struct line *l
                     invocation->address);
     if (!line->given[SERVER] && (result = choose_server(invocation, line->added[SERVER])))
         return result;
-    return line->given[UNIQUE_ID] ? COORD_OK : choose_unique_id(invocation, line, job);
+    return line->given[UNIQUE_ID] ? COORD_OK : choose_unique_id(invocation, line, job, status->user);
 }
 
 static bool contains_number(const char *name, const char *number)

@@ -152,6 +152,23 @@ def test_a_users_key_says_who_it_is_on_the_socket_too(cluster):
     assert [(job["owner"], job["state"]) for job in cluster.daemon.status()["jobs"]] == [("alice", "succeeded")]
 
 
+def test_a_user_with_a_key_can_run_a_private_daemon(cluster):
+    job = "run", "--private", "-n", 2, "--", PUPPET, "join", "allreduce int32 sum 5", "leave"
+    assert cluster.sandbox.ctl(*job, env={"COORD_KEY_FILE": cluster.key_of("alice")}).stdout.count("ok 10") == 2
+
+
+def test_two_users_vowpal_wabbit_nodes_of_one_name_do_not_meet(sandbox):
+    def unique_id(user):
+        env = {"COORD_ADDRESS": cluster.daemon.address, "COORD_JOB": "train"}
+        env |= {"OMPI_COMM_WORLD_SIZE": 2, "OMPI_COMM_WORLD_RANK": 0}
+        key = cluster.key_of(user) if user else cluster.key
+        words = sandbox.ctl("vw-args", "--key-file", key, env=env).stdout.split()
+        return words[words.index("--unique_id") + 1]
+
+    cluster = Cluster(sandbox, vw_listen="127.0.0.1:0")
+    assert len({unique_id(user) for user in ("alice", "alice", "bob", None)}) == 3
+
+
 def test_a_reload_revokes_a_user_and_cancels_their_jobs(cluster):
     alices, bobs = cluster.team("alice", 2), cluster.team("bob", 2)
     cluster.key_of("al")
