@@ -98,8 +98,9 @@ $(B)/bin/coordinatord: $(call objects,daemon/main.c) $(DAEMON_OBJECTS) $(PROTO_O
 $(B)/bin/coordctl: $(call objects,$(wildcard client/coordctl/*.c)) $(INTERNAL)
 	$(call say,LD) $(LINK) -o $@ $^ $(CLIENT_LIBS) -ljansson
 
+# Never unloaded: a name's look-up may outlast its group, and OpenSSL keeps a pointer to a function of ours.
 $(SHARED).$(SOVERSION): $(CLIENT_OBJECTS) $(PROTO_OBJECTS) client/coordclient.map
-	$(call say,LD) $(LINK) -shared -Wl,-soname,$(@F),--version-script=client/coordclient.map,-z,defs -o $@ \
+	$(call say,LD) $(LINK) -shared -Wl,-soname,$(@F),--version-script=client/coordclient.map,-z,defs,-z,nodelete -o $@ \
 	    $(filter %.o,$^) $(CLIENT_LIBS)
 
 $(SHARED): $(SHARED).$(SOVERSION)

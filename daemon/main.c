@@ -2,6 +2,8 @@
 #include "daemon/base/log.h"
 #include "daemon/restore.h"
 #include "daemon/server.h"
+#include "daemon/signals.h"
+#include "proto/base/text.h"
 #include "proto/limits.h"
 
 #include <getopt.h>
@@ -28,6 +30,7 @@ static const char USAGE[] =
     "  --key-file FILE     require the cluster's key on TCP; 'coordctl keygen' makes one\n"
     "  --ephemeral         keep jobs in memory only, and log only warnings and errors\n"
     "  --check             check the settings and the key, then exit\n"
+    "  --reload PID        have the daemon PID, of this account, read its settings again; fail if it refuses them\n"
     "  --restore FILE      replace a stopped daemon's state by what 'coordctl backup' wrote, then exit\n"
     "  --reset             replace it by one with no jobs, then exit; both set the old state aside\n"
     "  --help, --version\n"
@@ -44,6 +47,7 @@ static const struct option OPTIONS[] = {
     {"key-file", required_argument, NULL, 'k'},
     {"ephemeral", no_argument, NULL, 'e'},
     {"check", no_argument, NULL, 't'},
+    {"reload", required_argument, NULL, 'l'},
     {"restore", required_argument, NULL, 'r'},
     {"reset", no_argument, NULL, 'z'},
     {"help", no_argument, NULL, 'h'},
@@ -66,11 +70,20 @@ static void prepare_process(void)
     umask(077); /* the state holds the secrets of running jobs */
 }
 
+static int reload_other(const char *pid_text)
+{
+    uint64_t pid;
+    if (text_to_number(pid_text, INT32_MAX, &pid) && pid)
+        return signals_ask_for_reload((pid_t)pid) ? EXIT_SUCCESS : EXIT_FAILURE;
+    log_say(LOG_ERR, "--reload: '%s' is not a process id", pid_text);
+    return EXIT_USAGE;
+}
+
 int main(int argc, char **argv)
 {
     struct flags flags = {0};
     bool check = false, reset = false;
-    const char *backup = NULL;
+    const char *backup = NULL, *reloaded_pid = NULL;
     for (int option; (option = getopt_long(argc, argv, "h", OPTIONS, NULL)) != -1;) {
         switch (option) {
         case 'c':
@@ -87,6 +100,9 @@ int main(int argc, char **argv)
             break;
         case 't':
             check = true;
+            break;
+        case 'l':
+            reloaded_pid = optarg;
             break;
         case 'r':
             backup = optarg;
@@ -116,6 +132,8 @@ int main(int argc, char **argv)
         log_say(LOG_ERR, "--restore and --reset go neither together, nor with --check or --ephemeral");
         return EXIT_USAGE;
     }
+    if (reloaded_pid)
+        return reload_other(reloaded_pid);
     prepare_process();
     if (backup || reset)
         return restore_run(&flags, backup) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -8,6 +8,7 @@
 #include "daemon/net/frames.h"
 #include "daemon/net/listener.h"
 #include "daemon/ops/http.h"
+#include "daemon/signals.h"
 #include "daemon/store/store.h"
 #include "daemon/tasks.h"
 #include "daemon/vw/vw.h"
@@ -18,7 +19,6 @@
 
 #include <errno.h>
 #include <malloc.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -34,8 +34,6 @@ enum {
     LONGEST_SLEEP_MS = 3600000,
 };
 
-static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
-
 struct server {
     const struct flags *flags;
     struct config config;
@@ -47,13 +45,13 @@ struct server {
     struct evhttp *http;
     Wire__DaemonStatus status;
     char network[ADDRESS_TEXT];
-    struct event *alarm, *signals[sizeof SIGNALS / sizeof *SIGNALS];
+    struct signals signals;
+    struct event *alarm;
     core_time deadline;     /* the core's next */
     core_time paused_until; /* before then the core is neither rebuilt nor ticked; 0 when there is no pause */
     core_time next_watchdog, next_probe, next_trim;
     struct log_limit complaints;
     int64_t watchdog_ms;
-    bool stopping;
 };
 
 /* A private daemon may have inherited the variables of a service that it is no part of. */
@@ -237,56 +235,6 @@ static bool load(const struct flags *flags, struct config *config, SSL_CTX **tls
     return loaded && !fault;
 }
 
-static void swap_keys(SSL_CTX **one, SSL_CTX **other)
-{
-    SSL_CTX *first = *one;
-    *one = *other;
-    *other = first;
-}
-
-static bool reload(void *context, char message[LIMIT_MESSAGE])
-{
-    struct server *server = context;
-    struct config config;
-    SSL_CTX *tls, *previous_tls;
-    bool loaded = load(server->flags, &config, &tls, &previous_tls, message);
-    if (loaded && !strcmp(config.fixed.key_file, server->config.fixed.key_file)) {
-        swap_keys(&server->net.tls, &tls);
-        swap_keys(&server->net.previous_tls, &previous_tls);
-    }
-    SSL_CTX_free(tls);
-    SSL_CTX_free(previous_tls);
-    if (!loaded) {
-        text_append(message, LIMIT_MESSAGE, "; the old settings stay");
-        log_say(LOG_ERR, "%s", message);
-        return false;
-    }
-    *message = '\0';
-    if (!config_keep_fixed(&config, &server->config))
-        text_append(
-            message, LIMIT_MESSAGE,
-            "changes to addresses, state_dir, key_file, trust, local_users and heartbeat_interval need a restart");
-    if (*message)
-        log_say(LOG_WARNING, "%s", message);
-    server->config = config;
-    choose_budgets(server);
-    struct core_settings settings = settings_of(server);
-    if (server->net.core)
-        core_configure(server->net.core, &settings);
-    log_say(LOG_INFO, "reloaded the settings");
-    return true;
-}
-
-static void on_signal(evutil_socket_t number, short what, void *argument)
-{
-    (void)what;
-    struct server *server = argument;
-    if (number == SIGHUP)
-        reload(server, (char[LIMIT_MESSAGE]){""});
-    else
-        server->stopping = true;
-}
-
 /* Why a listener may not have this address; NULL if it may. */
 static const char *address_fault(const struct config *config, enum listener_kind kind, const struct address *address)
 {
@@ -300,56 +248,115 @@ static const char *address_fault(const struct config *config, enum listener_kind
     return NULL;
 }
 
-static bool cannot_listen(enum listener_kind kind, const char *address, const char *fault)
+static bool cannot_listen(enum listener_kind kind, const char *address, const char *fault, char why[LIMIT_MESSAGE])
 {
-    log_say(LOG_ERR, "cannot listen on %s (the setting '%s'): %s", address, config_listener_name(kind), fault);
+    *why = '\0';
+    text_append(why, LIMIT_MESSAGE, "cannot listen on %s (the setting '%s'): %s", address, config_listener_name(kind),
+                fault);
     return false;
 }
 
-static bool cannot_bind(enum listener_kind kind, const char *address, int error)
+static bool cannot_bind(enum listener_kind kind, const char *address, int error, char why[LIMIT_MESSAGE])
 {
     char fault[LIMIT_MESSAGE];
     snprintf(fault, sizeof fault, "%s; give it another address, or 'off'", strerror(error));
-    return cannot_listen(kind, address, fault);
+    return cannot_listen(kind, address, fault, why);
 }
 
 /* The first of the configured addresses that the listener may have. */
-static bool choose_address(const struct config *config, enum listener_kind kind, struct address *address)
+static bool choose_address(const struct config *config, enum listener_kind kind, struct address *address,
+                           char why[LIMIT_MESSAGE])
 {
     struct address found[ADDRESS_CHOICES];
-    char why[LIMIT_MESSAGE];
-    const char *fault = why;
-    int count = address_resolve(config->fixed.listen[kind], found, why, sizeof why);
+    char not_found[LIMIT_MESSAGE];
+    const char *fault = not_found;
+    int count = address_resolve(config->fixed.listen[kind], found, not_found, sizeof not_found);
     for (int i = 0; i < count && fault; i++) {
         *address = found[i];
         fault = address_fault(config, kind, address);
     }
-    return !fault || cannot_listen(kind, config->fixed.listen[kind], fault);
+    return !fault || cannot_listen(kind, config->fixed.listen[kind], fault, why);
+}
+
+static bool check_addresses(const struct config *config, char why[LIMIT_MESSAGE])
+{
+    struct address address;
+    for (int kind = 0; kind < LISTENERS; kind++)
+        if (*config->fixed.listen[kind] && !choose_address(config, kind, &address, why))
+            return false;
+    return true;
+}
+
+static void swap_keys(SSL_CTX **one, SSL_CTX **other)
+{
+    SSL_CTX *first = *one;
+    *one = *other;
+    *other = first;
+}
+
+static bool reload(void *context, char message[LIMIT_MESSAGE])
+{
+    struct server *server = context;
+    struct config config;
+    SSL_CTX *tls, *previous_tls;
+    bool loaded = load(server->flags, &config, &tls, &previous_tls, message);
+    /* Refuse what would stop the next start. Only after a change, since looking a name up holds up the loop. */
+    if (loaded && !config_has_same_fixed(&config, &server->config))
+        loaded = check_addresses(&config, message);
+    if (loaded && !strcmp(config.fixed.key_file, server->config.fixed.key_file)) {
+        swap_keys(&server->net.tls, &tls);
+        swap_keys(&server->net.previous_tls, &previous_tls);
+    }
+    SSL_CTX_free(tls);
+    SSL_CTX_free(previous_tls);
+    if (!loaded) {
+        text_append(message, LIMIT_MESSAGE, "; the old settings stay");
+        log_say(LOG_ERR, "%s", message);
+        return false;
+    }
+    if (!config_keep_fixed(&config, &server->config))
+        config_warn(
+            &config,
+            "changes to addresses, state_dir, key_file, trust, local_users and heartbeat_interval need a restart");
+    snprintf(message, LIMIT_MESSAGE, "%s", config.warnings);
+    server->config = config;
+    choose_budgets(server);
+    struct core_settings settings = settings_of(server);
+    if (server->net.core)
+        core_configure(server->net.core, &settings);
+    log_say(LOG_INFO, "reloaded the settings");
+    return true;
+}
+
+static bool reload_on_signal(void *server)
+{
+    return reload(server, (char[LIMIT_MESSAGE]){""});
 }
 
 /* Sockets from systemd take the place of the settings 'socket' and 'listen'. */
-static bool adopt_sockets(struct server *server)
+static bool adopt_sockets(struct server *server, char why[LIMIT_MESSAGE])
 {
     int count = sd_listen_fds(true);
     for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++) {
         enum listener_kind kind = sd_is_socket(fd, AF_UNIX, 0, -1) > 0 ? LISTEN_SOCKET : LISTEN_TCP;
         struct listener *listener = &server->listeners[kind];
         if (*listener->text || sd_is_socket(fd, AF_UNSPEC, SOCK_STREAM, 1) <= 0 || !listener_adopt(listener, fd))
-            return cannot_listen(kind, "a socket from systemd", "pass at most one Unix and one TCP listening socket");
+            return cannot_listen(kind, "a socket from systemd", "pass at most one Unix and one TCP listening socket",
+                                 why);
         const char *fault = address_fault(&server->config, kind, &listener->address);
         if (fault)
-            return cannot_listen(kind, listener->text, fault);
+            return cannot_listen(kind, listener->text, fault, why);
     }
     return true;
 }
 
-static bool open_listeners(struct server *server)
+static bool open_listeners(struct server *server, char why[LIMIT_MESSAGE])
 {
     static const struct protocol *const protocols[LISTENERS] = {
         [LISTEN_TCP] = &FRAMES_PROTOCOL, [LISTEN_VW] = &VW_PROTOCOL, [LISTEN_SOCKET] = &FRAMES_PROTOCOL};
     for (int kind = 0; kind < LISTENERS; kind++)
         server->listeners[kind] = (struct listener){.net = &server->net, .protocol = protocols[kind]};
-    if (!adopt_sockets(server))
+    if (!adopt_sockets(server, why))
         return false;
     bool socket_is_for_our_group = server->net.tls && !server->config.fixed.local_users;
     for (int kind = 0; kind < LISTENERS; kind++) {
@@ -357,11 +364,11 @@ static bool open_listeners(struct server *server)
         struct address address;
         if (!*text || *server->listeners[kind].text)
             continue;
-        if (!choose_address(&server->config, kind, &address))
+        if (!choose_address(&server->config, kind, &address, why))
             return false;
         if (!listener_bind(&server->listeners[kind], &address, socket_is_for_our_group ? 0660 : 0666) ||
             (kind == LISTEN_HTTP && !(server->http = http_serve(&server->net, server->listeners[kind].fd))))
-            return cannot_bind(kind, text, errno);
+            return cannot_bind(kind, text, errno, why);
     }
     return true;
 }
@@ -376,11 +383,7 @@ static bool open_loop(struct server *server)
         event_config_free(options);
     }
     bool opened = server->net.base && (server->alarm = evtimer_new(server->net.base, on_alarm, NULL)) &&
-                  tasks_open(&server->tasks, server->net.base);
-    for (size_t i = 0; opened && i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
-        server->signals[i] = evsignal_new(server->net.base, SIGNALS[i], on_signal, server);
-        opened = server->signals[i] && event_add(server->signals[i], NULL) == 0;
-    }
+                  signals_open(&server->signals, server->net.base) && tasks_open(&server->tasks, server->net.base);
     if (!opened)
         log_say(LOG_ERR, "cannot set up the event loop: %s", strerror(errno));
     return opened;
@@ -409,6 +412,7 @@ static bool start(struct server *server)
         return false;
     }
     server->admin = (struct admin){.store = server->store, .reload = reload, .context = server};
+    server->signals = (struct signals){.reload = reload_on_signal, .context = server};
     choose_budgets(server);
     address_network(server->network);
     server->status.version = COORD_VERSION;
@@ -419,8 +423,12 @@ static bool start(struct server *server)
     server->status.vw_listen = server->listeners[LISTEN_VW].text;
     server->status.vw_refusal = server->net.vw_refusal;
     server->status.http_listen = server->listeners[LISTEN_HTTP].text;
-    if (!open_loop(server) || !build_core(server) || !open_listeners(server))
+    if (!open_loop(server) || !build_core(server))
         return false;
+    if (!open_listeners(server, why)) {
+        log_say(LOG_ERR, "%s", why);
+        return false;
+    }
     announce(server);
     return true;
 }
@@ -437,9 +445,7 @@ static void stop(struct server *server)
     store_close(server->store);
     SSL_CTX_free(server->net.tls);
     SSL_CTX_free(server->net.previous_tls);
-    for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
-        if (server->signals[i])
-            event_free(server->signals[i]);
+    signals_close(&server->signals);
     tasks_close(&server->tasks);
     if (server->alarm)
         event_free(server->alarm);
@@ -453,7 +459,7 @@ bool server_run(const struct flags *flags)
     server.net.config = &server.config;
     server.net.admin = &server.admin;
     bool healthy = start(&server);
-    while (healthy && (healthy = end_turn(&server)) && !server.stopping) {
+    while (healthy && (healthy = end_turn(&server)) && !server.signals.told_to_stop) {
         set_alarm(&server);
         healthy = event_base_loop(server.net.base, EVLOOP_ONCE) == 0;
     }
@@ -468,15 +474,12 @@ bool server_run(const struct flags *flags)
 bool server_check(const struct flags *flags)
 {
     struct config config;
-    struct address address;
     SSL_CTX *tls, *previous_tls;
     char why[LIMIT_MESSAGE];
-    bool valid = load(flags, &config, &tls, &previous_tls, why);
+    bool valid = load(flags, &config, &tls, &previous_tls, why) && check_addresses(&config, why);
     if (!valid)
         log_say(LOG_ERR, "%s", why);
     SSL_CTX_free(tls);
     SSL_CTX_free(previous_tls);
-    for (int kind = 0; valid && kind < LISTENERS; kind++)
-        valid = !*config.fixed.listen[kind] || choose_address(&config, kind, &address);
     return valid;
 }

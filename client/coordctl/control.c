@@ -95,7 +95,7 @@ static coord_status reload_settings(struct invocation *invocation)
     coord_status status =
         ctl_call(invocation, &(Wire__Request)CTL_REQUEST(RELOAD, reload, &reload), WIRE__REPLY__BODY_RELOADED, &reply);
     if (!status && *reply->reloaded)
-        fprintf(stderr, "coordctl: warning: %s\n", reply->reloaded);
+        print_line(stderr, "coordctl: warning: %s", reply->reloaded);
     frame_free(reply);
     return status;
 }

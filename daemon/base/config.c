@@ -248,23 +248,37 @@ static bool starts_with_network(const char *text)
     return !parse_networks(word, &(struct networks){0});
 }
 
-/* Nothing can follow a number, an address or a switch, but a path may have a ';' or '#', and a list may have been
- * written with semicolons. What is likely to be more of the value is refused; what merely could be is warned of. */
+/* A path may have a ';' or '#', and a list may have been written with semicolons. Nothing can follow other values. */
+static bool may_be_more_of_value(const struct setting *setting, const char *value, const char *comment)
+{
+    bool has_text = comment[0] && comment[1];
+    if (!has_text)
+        return false;
+    bool is_semicolon = comment[0] == ';';
+    if (setting->parse == parse_users)
+        return is_semicolon;
+    if (setting->parse == parse_networks)
+        return is_semicolon && starts_with_network(comment + 1);
+    bool is_path = value[0] == '/';
+    return is_path && (is_semicolon || !isspace((unsigned char)comment[1]));
+}
+
+/* Existing files rely on such comments, so a doubtful one is only warned of. But a list of revoked users that is cut
+ * short would let someone in. */
 static int check_comment(struct reading *reading, const struct setting *setting, const char *value)
 {
-    const char *comment = reading->comment;
-    bool is_path = value[0] == '/';
-    bool is_semicolon = comment[0] == ';';
-    if (!*comment || !comment[1])
+    if (!may_be_more_of_value(setting, value, reading->comment))
         return 1;
-    bool is_spaced = isspace((unsigned char)comment[1]);
-    if (is_semicolon && ((is_path && !is_spaced) || setting->parse == parse_users ||
-                         (setting->parse == parse_networks && starts_with_network(comment + 1))))
-        return complain(reading, "%s: '%s' would be dropped as a comment; %s, and start a comment with '# '",
-                        setting->name, comment, is_path ? "use a path without ' ;'" : "separate a list with commas");
-    if (is_path && (is_semicolon || !is_spaced))
-        log_say(LOG_WARNING, "%s:%d: %s is '%s', and '%s' is taken for a comment; if it is one, start it with '# '",
-                reading->name, reading->line, setting->name, value, comment);
+    if (setting->parse == parse_users)
+        return complain(
+            reading,
+            "%s: '%s' would be dropped as a comment; separate a list with commas, and start a comment with '# '",
+            setting->name, reading->comment);
+    char warning[LIMIT_MESSAGE] = "";
+    text_append(warning, sizeof warning,
+                "%s:%d: %s is '%s', and '%s' is taken for a comment; if it is one, start it with '# '", reading->name,
+                reading->line, setting->name, value, reading->comment);
+    config_warn(reading->config, warning);
     return 1;
 }
 
@@ -323,7 +337,13 @@ void config_defaults(struct config *config)
             SETTINGS[i].parse(SETTINGS[i].initial, (char *)config + SETTINGS[i].offset);
 }
 
-bool config_keep_fixed(struct config *config, const struct config *running)
+void config_warn(struct config *config, const char *warning)
+{
+    log_say(LOG_WARNING, "%s", warning);
+    text_append(config->warnings, sizeof config->warnings, "%s%s", *config->warnings ? ". Also, " : "", warning);
+}
+
+bool config_has_same_fixed(const struct config *config, const struct config *running)
 {
     bool same = strcmp(config->fixed.state_dir, running->fixed.state_dir) == 0 &&
                 strcmp(config->fixed.key_file, running->fixed.key_file) == 0 &&
@@ -331,6 +351,12 @@ bool config_keep_fixed(struct config *config, const struct config *running)
                 config->fixed.local_users == running->fixed.local_users;
     for (int i = 0; i < LISTENERS; i++)
         same = same && strcmp(config->fixed.listen[i], running->fixed.listen[i]) == 0;
+    return same;
+}
+
+bool config_keep_fixed(struct config *config, const struct config *running)
+{
+    bool same = config_has_same_fixed(config, running);
     config->fixed = running->fixed;
     if (config->heartbeat_ms == running->heartbeat_ms)
         return same;
@@ -385,7 +411,7 @@ static void find_credential(const char *name, char key_file[PATH_MAX])
 
 /* The first StateDirectory of the systemd unit that runs us. False if there is none, or we have only inherited its
  * variables from some other service. */
-static bool find_units_directory(char directory[PATH_MAX])
+static bool find_unit_state_directory(char directory[PATH_MAX])
 {
     const char *list = getenv("STATE_DIRECTORY");
     const char *started = getenv("SYSTEMD_EXEC_PID");
@@ -416,7 +442,7 @@ static const char *sandbox_fault(const char *state_dir)
 static bool check_state_dir(const char *state_dir, char *why, size_t why_size)
 {
     char units[PATH_MAX];
-    const char *fault = find_units_directory(units) ? sandbox_fault(state_dir) : NULL;
+    const char *fault = find_unit_state_directory(units) ? sandbox_fault(state_dir) : NULL;
     if (fault)
         snprintf(why, why_size,
                  "state_dir %.512s %s. The unit's StateDirectory is %.512s: remove state_dir to use that, or give the "
@@ -430,7 +456,7 @@ bool config_load(struct config *config, const struct flags *flags, char *why, si
     static const char *const names[LISTENERS] = {"listen", "vw-listen", "http-listen", "socket"};
     config_defaults(config);
     if (!flags->ephemeral) {
-        find_units_directory(config->fixed.state_dir);
+        find_unit_state_directory(config->fixed.state_dir);
         find_credential("coordinatord.key", config->fixed.key_file);
         find_credential("coordinatord.previous.key", config->previous_key_file);
     }

@@ -2,6 +2,8 @@
 #ifndef DAEMON_BASE_CONFIG_H
 #define DAEMON_BASE_CONFIG_H
 
+#include "proto/limits.h"
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -46,6 +48,7 @@ struct config {
     char previous_key_file[PATH_MAX];
     char revoked_users[CONFIG_USERS_SIZE]; /* each with a space before and after it */
     bool http_shows_users_jobs;
+    char warnings[LIMIT_MESSAGE]; /* about these settings, for whoever asked for a reload */
 };
 
 /* What the command line said. Any pointer may be NULL. */
@@ -59,6 +62,11 @@ struct flags {
 const char *config_listener_name(enum listener_kind kind);
 
 void config_defaults(struct config *config);
+
+/* Logs a warning, and adds it to `warnings`. */
+void config_warn(struct config *config, const char *warning);
+
+bool config_has_same_fixed(const struct config *config, const struct config *running);
 
 /* Gives `config` the settings of `running` that only a restart changes. False if they differed. */
 bool config_keep_fixed(struct config *config, const struct config *running);

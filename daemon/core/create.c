@@ -119,7 +119,8 @@ static uint32_t next_vw_id(struct core *core)
     return 0;
 }
 
-/* 32 bits have no room for the time, so chance keeps two restores of one back-up apart. */
+/* These ids have 32 bits, too few to go on from the time as jobs' ids do. The random part of the skip makes it unlikely
+ * that two restores of one back-up hand out the same ones. */
 void vw_ids_skip(struct core *core)
 {
     uint32_t chance;

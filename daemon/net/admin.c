@@ -15,15 +15,16 @@ static void refuse(struct conn *conn, uint64_t id, enum code code, const char *m
 static void reload(struct conn *conn, uint64_t id)
 {
     const struct admin *admin = conn->net->admin;
-    char message[LIMIT_MESSAGE] = "";
+    char message[LIMIT_MESSAGE] = "", printable[LIMIT_MESSAGE];
+    if (!admin->reload(admin->context, message)) {
+        refuse(conn, id, CODE_REFUSED, message);
+        return;
+    }
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.id = id;
     reply.body_case = WIRE__REPLY__BODY_RELOADED;
-    reply.reloaded = message;
-    if (admin->reload(admin->context, message))
-        conn->protocol->reply(conn, &reply);
-    else
-        refuse(conn, id, CODE_REFUSED, message);
+    reply.reloaded = text_printable(printable, sizeof printable, message, strlen(message));
+    conn->protocol->reply(conn, &reply);
 }
 
 static void ask_for_piece(struct conn *conn, const Wire__Request *request)

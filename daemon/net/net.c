@@ -165,8 +165,8 @@ static ssize_t tls_result(struct conn *conn, int result)
 static bool start_tls(struct conn *conn, const uint8_t *first_bytes, size_t count)
 {
     const struct net *net = conn->net;
-    bool has_previous_key = net->previous_tls && tls_would_refuse(net->tls, first_bytes, count);
-    conn->ssl = tls_accept(has_previous_key ? net->previous_tls : net->tls, conn->caller.user);
+    bool uses_previous_key = net->previous_tls && tls_would_refuse(net->tls, first_bytes, count);
+    conn->ssl = tls_accept(uses_previous_key ? net->previous_tls : net->tls, conn->caller.user);
     return conn->ssl && SSL_set_fd(conn->ssl, conn->fd);
 }
 

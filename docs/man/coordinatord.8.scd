@@ -16,7 +16,7 @@ while it restarts.
 
 *SIGHUP*
 	Reads the configuration again. A bad file is refused, and the old settings
-	stay. *coordctl reload* does the same, and says whether it worked.
+	stay. *--reload* and *coordctl reload* do the same, and say whether it worked.
 
 *SIGTERM*, *SIGINT*
 	Stops the daemon.

@@ -9,7 +9,7 @@ coordinatord.conf - settings of coordinatord
 Each line of _/etc/coordinatord/coordinatord.conf_ is _name_ *=* _value_, or a
 comment that starts with *#*. An unknown name or a bad value is refused with
 its file and line. A comment may follow a value; where it could be more of a
-path or a list, the daemon refuses the line or warns of it.
+path or a list, the daemon warns of it or, in *revoked_users*, refuses the line.
 
 To check a file without starting the daemon:
 

@@ -94,7 +94,7 @@ bool key_read(const char *path, struct key *key, char *why, size_t why_size)
     return valid;
 }
 
-bool key_read_clusters(const char *path, struct key *key, char *why, size_t why_size)
+bool key_read_cluster_key(const char *path, struct key *key, char *why, size_t why_size)
 {
     if (!key_read(path, key, why, why_size))
         return false;
@@ -131,7 +131,7 @@ bool key_create(const char *path, char *why, size_t why_size)
 bool key_create_for_user(const char *path, const char *user, const char *cluster_path, char *why, size_t why_size)
 {
     struct key cluster, key;
-    bool written = key_read_clusters(cluster_path, &cluster, why, why_size);
+    bool written = key_read_cluster_key(cluster_path, &cluster, why, why_size);
     if (written && key_derive(&cluster, user, &key))
         written = write_key(path, &key, why, why_size);
     else if (written)

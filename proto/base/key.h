@@ -25,7 +25,7 @@ bool key_derive(const struct key *cluster, const char *user, struct key *derived
 
 /* On failure these return false, and `why` names the file and the cause but none of the key. */
 bool key_read(const char *path, struct key *key, char *why, size_t why_size);
-bool key_read_clusters(const char *path, struct key *key, char *why, size_t why_size); /* refuses a user's */
+bool key_read_cluster_key(const char *path, struct key *key, char *why, size_t why_size); /* refuses a user's */
 
 /* These write to a file that must not exist, readable by its owner alone. */
 bool key_create(const char *path, char *why, size_t why_size);

@@ -90,7 +90,7 @@ SSL_CTX *tls_context(const char *path, bool server, char *why, size_t why_size)
     if (!key || !context || !configure(context, server) || !SSL_CTX_set_ex_data(context, key_slot, key)) {
         OPENSSL_free(key);
         snprintf(why, why_size, "cannot use the key: OpenSSL cannot set up TLS 1.3");
-    } else if (server ? key_read_clusters(path, key, why, why_size) : key_read(path, key, why, why_size)) {
+    } else if (server ? key_read_cluster_key(path, key, why, why_size) : key_read(path, key, why, why_size)) {
         return context;
     }
     SSL_CTX_free(context);

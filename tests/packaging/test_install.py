@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 from harness import ROOT
@@ -51,6 +52,12 @@ def test_a_worker_builds_with_pkg_config_and_runs(sandbox, prefix, tmp_path, com
     assert run.stdout.count("sum 21\n") == 3
 
 
+def test_the_library_stays_loaded_for_its_threads(sandbox, prefix):
+    script = "import ctypes, _ctypes, sys; _ctypes.dlclose(ctypes.CDLL(sys.argv[1])._handle)"
+    script += "; print(open('/proc/self/maps').read())"
+    assert "libcoordclient" in sandbox.run(sys.executable, "-c", script, prefix / "lib/libcoordclient.so").stdout
+
+
 def test_the_libraries_export_the_header_and_nothing_else(sandbox, prefix):
     header = (prefix / "include/coordclient.h").read_text()
     calls = set(re.findall(r"^(?!typedef)\w.*[ *](coord_\w+)\(", header, re.MULTILINE))
@@ -89,8 +96,8 @@ def test_the_unit_names_the_installed_files(sandbox, prefix):
     start, reload = (re.search(f"^Exec{verb}=(.*)$", unit, re.MULTILINE)[1].split() for verb in ("Start", "Reload"))
     assert start[0] == f"{prefix}/bin/coordinatord" and start[2] == f"{prefix}/etc/coordinatord/coordinatord.conf"
     sandbox.run(*start, "--check")
-    assert reload[0] == f"{prefix}/bin/coordctl"
-    sandbox.run(*reload, "--help")
+    sandbox.run(*[sandbox.daemon().pid if word == "$MAINPID" else word for word in reload])
+    assert reload[0] == start[0]
 
 
 def test_destdir_stages_readable_files_and_keeps_the_configuration(tmp_path):

@@ -66,6 +66,18 @@ def test_reload_applies_a_good_file_and_refuses_a_bad_one(machine):
     )
 
 
+def test_reload_works_without_the_socket(machine):
+    machine.run(f"""systemctl stop coordinatord.socket coordinatord
+        mkdir /etc/systemd/system/coordinatord.socket.d; cd /etc/systemd/system/coordinatord.socket.d
+        printf '[Socket]\\nListenStream=\\nListenStream=127.0.0.1:26540\\n' >tcp.conf
+        echo 'socket = off' >{CONFIGURATION}; systemctl daemon-reload; systemctl start coordinatord""")
+    machine.wait_journal("ready: .*socket=off")
+    machine.run("systemctl reload coordinatord")
+    machine.wait_journal("reloaded")
+    machine.run(f"echo 'listen = [::]:26540' >>{CONFIGURATION}; systemctl reload coordinatord", status=1)
+    machine.wait_journal("it needs a key.*the old settings stay")
+
+
 def test_a_job_outlives_a_restart_and_an_upgrade(machine):
     job = HeldJob(machine, steps=3)
     pids = {machine.show("MainPID")}

@@ -35,7 +35,17 @@ def test_a_comment_that_could_be_more_of_a_path_is_named(sandbox):
 
     assert "stdin:1: state_dir is '/data/a', and '; b' is taken for a comment" in check("state_dir = /data/a ; b")
     assert "state_dir is '/data/run', and '#2' is taken for a comment" in check("state_dir = /data/run #2")
+    assert "state_dir is '/data/a', and ';b' is taken for a comment" in check("state_dir = /data/a ;b")
+    assert "vw_allow is '10.0.0.0/8', and '; 192.0.2.7' is taken" in check("vw_allow = 10.0.0.0/8 ; 192.0.2.7")
     assert check("state_dir = /data/a;b#c # the large disk; see below\ndead_after = 9 ;seconds") == ""
+
+
+def test_a_doubtful_comment_stays_a_comment_and_a_reload_warns_of_it(sandbox):
+    state = sandbox.directory / "state"
+    daemon = sandbox.daemon(state_dir=f"{state} ;large\x1b", vw_allow="127.0.0.1 ; 192.0.2.7")
+    assert (state / "state.db").exists()
+    for said in daemon.log, daemon.ctl("reload").stderr:
+        assert r"';large\x1b' is taken for a comment" in said and "'; 192.0.2.7' is taken for a comment" in said
 
 
 def test_another_services_state_directory_is_not_taken(sandbox):
@@ -119,8 +129,25 @@ def test_coordctl_reload_tells_what_the_daemon_made_of_the_file(daemon):
         r"conf:\d+: dead_after: 'soon' .* old settings stay", reload_with(1, max_open_jobs=2, dead_after="soon")
     )
     assert "max_open_jobs" in daemon.ctl("create", "--size", 1, status=1).stderr
+    assert "it needs a key" in reload_with(1, dead_after=9, listen="0.0.0.0:0")
     assert "need a restart" in reload_with(0, dead_after=9, listen="off")
     daemon.create(1)
+
+
+def test_a_reload_by_process_id_needs_no_socket_and_tells_the_outcome(sandbox):
+    daemon = sandbox.daemon("--socket", "off")
+
+    def reload_with(status, **settings):
+        daemon.settings.update(settings)
+        daemon.write_config()
+        return sandbox.run(COORDINATORD, "--reload", daemon.pid, status=status).stderr
+
+    assert reload_with(0, max_open_jobs=1) == "" and "reloaded the settings" in daemon.log
+    assert "has refused" in reload_with(1, dead_after="soon") and "'soon'" in daemon.log
+    daemon.stop()
+    assert "No such process" in reload_with(1)
+    for pid in "0", "-1", "":
+        assert "not a process id" in sandbox.run(COORDINATORD, "--reload", pid, status=2).stderr
 
 
 def test_a_service_manager_hears_of_readiness_life_and_the_stop(sandbox):

@@ -1,6 +1,7 @@
 # `make test-tsan` runs, under ThreadSanitizer, the tests in which threads have most to do with each other.
 
 TSAN_TESTS += $(patsubst %,tests/system/test_%.py,groups messages faults outage read_ahead requests planning)
+TSAN_TESTS += tests/system/test_backup.py::test_jobs_follow_the_daemon_to_another_host_of_its_name
 .PHONY: test-tsan tsan-tests
 
 test-tsan:

@@ -10,7 +10,8 @@
 void job_mark_restored(struct job *job)
 {
     Wire__StoredJob *record = job->record;
-    if (!record->unconfirmed) /* otherwise an earlier back-up is still in doubt */
+    /* If an earlier restore is not confirmed yet, workers must still be compared with that older back-up. */
+    if (!record->unconfirmed)
         record->revision_in_backup = record->revision;
     for (struct seat *seat = job->seats; seat; seat = seat->hh.next) {
         if (!seat_is_live(seat) || seat->record->unconfirmed)
