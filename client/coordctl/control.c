@@ -1,6 +1,7 @@
 /* coordctl wait, cancel, reload and keygen. */
 #include "client/base/clock.h"
 #include "client/coordctl/coordctl.h"
+#include "client/coordctl/table.h"
 #include "proto/base/key.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
