@@ -6,7 +6,7 @@ import coordclient
 import lightgbm
 import numpy as np
 
-ROWS, COLUMNS, TREES, PAIRS = 100_000, 28, 100, 7
+ROWS, COLUMNS, TREES, PAIRS = 100_000, 28, 100, 16
 PARAMS = {"num_threads": 1, "force_col_wise": True, "verbosity": -1}
 
 
@@ -33,13 +33,20 @@ def measure(way, params, valid):
     return group.allreduce(time.perf_counter() - start, "max")
 
 
+def measure_pair(number, params, valid):
+    """Each way goes first in every other pair."""
+    ways = (with_network, with_train) if number % 2 else (with_train, with_network)
+    times = {way: measure(way, params, valid) for way in ways}
+    return times[with_network], times[with_train]
+
+
 with coordclient.join() as group:
     data, held_out = table([0, group.rank], ROWS // group.size), table([1, group.rank], ROWS // 5 // group.size)
     for name, *case in (
         ("no validation", {"objective": "binary"}, None),
         ("AUC in each round", {"objective": "binary", "metric": "auc"}, held_out),
     ):
-        times = np.array([[measure(way, *case) for way in (with_network, with_train)] for _ in range(PAIRS)])
+        times = np.array([measure_pair(number, *case) for number in range(PAIRS)])
         low, ratio, high = np.percentile(times[:, 1] / times[:, 0], [25, 50, 75])
         plain, ours = np.median(times, axis=0) * 1000
         if group.rank == 0:

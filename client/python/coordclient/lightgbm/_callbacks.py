@@ -20,7 +20,7 @@ class Callbacks:
         self._before = [callback for callback in callbacks if getattr(callback, "before_iteration", False)]
         self._after = [callback for callback in callbacks if callback not in self._before]
         self._params, self._rounds = dict(settings), rounds
-        self.any_run_before = bool(self._before)
+        self.any_run_before, self.any_run_after = bool(self._before), bool(self._after)
 
     def before(self, booster: Any, iteration: int) -> None:
         self._call(self._before, booster, iteration, None)

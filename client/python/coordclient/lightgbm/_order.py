@@ -1,14 +1,11 @@
 """Exact statistics that depend on the order of all ranks' values, with no rank holding them all."""
 
-from typing import Literal
-
 import numpy as np
 
 from .._arrays import Array
 from .._group import Group
 
 SAMPLES_PER_RANK = 32  # from which the cuts between the ranks' ranges of scores are chosen
-_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 _SIGN = np.uint32(1 << 31)
 
 
@@ -66,10 +63,19 @@ class GatheredAuc:
             positives, negatives = positives[order], negatives[own_order]
             weight_below = np.concatenate([[0], self._positive_weights[order].cumsum(dtype=np.float64)])
             negative_weights = self._weights[self._negatives[own_order]].astype(np.float64)
-        below, not_above = (weight_below[np.searchsorted(positives, negatives, side)] for side in _SIDES)
+        below, not_above = (weight_below[places] for places in _first_and_last_places(positives, negatives))
         own = (negative_weights * (below + not_above)).sum() / 2, negative_weights.sum() * weight_below[-1]
         misordered_pairs, all_pairs = self._group.allreduce(np.array(own))
         return float(1 - misordered_pairs / all_pairs) if all_pairs else 1.0
+
+
+def _first_and_last_places(ordered: Array, values: Array) -> tuple[Array, Array]:
+    """Where each value could be inserted. The two differ only for ties, so only those are searched for twice."""
+    first = np.searchsorted(ordered, values)
+    is_tied = np.append(ordered, np.nan)[first] == values
+    last = first.copy()
+    last[is_tied] = np.searchsorted(ordered, values[is_tied], "right")
+    return first, last
 
 
 def ranking_quality(group: Group, scores: Array, is_positive: Array, weights: Array) -> dict[str, float]:

@@ -265,6 +265,7 @@ def _run_rounds(group: Group, task: Task, learner: Learner, callbacks: Callbacks
     # Dart rescales earlier trees and rf averages them. LightGBM can go on from neither, so they begin again.
     can_resume = _params.boosting_of(task.settings) not in ("dart", "rf")
     has_early_callbacks = group.allreduce(callbacks.any_run_before, "or")
+    has_decisions = group.allreduce(callbacks.any_run_after or commits.are_made, "or")  # to make after a round
     agreed_params = dict(booster.params)
     for iteration in task.rounds[len(state.history) :]:
         callbacks.before(booster, iteration)
@@ -275,6 +276,8 @@ def _run_rounds(group: Group, task: Task, learner: Learner, callbacks: Callbacks
         if not results:  # with no metric's collective to raise it, a callback would see a round in which a call failed
             group.barrier()
         state.history.append(list(results))
+        if not has_decisions:
+            continue
         best_iteration = callbacks.after(booster, iteration, results)
         own = [best_iteration, commits.is_due(), bool(_changes(booster, agreed_params))]
         state.best_iteration, is_due, has_changes = group.allreduce(np.array(own, np.int64), "max").tolist()
