@@ -53,18 +53,26 @@ uint64_t space_reserve_size(const struct space *space, uint64_t state_size)
     return space->file < 0 ? wanted : MIN(wanted, space->capacity / RESERVE_PART);
 }
 
-static uint64_t missing(int fd, uint64_t size)
+static uint64_t less(uint64_t amount, uint64_t taken)
 {
-    uint64_t present = allocated(fd);
-    return size > present ? size - present : 0;
+    return amount > taken ? amount - taken : 0;
 }
 
+/* Starts at the file's end, since tmpfs would visit every page before it. */
 static void allocate(int fd, uint64_t size)
 {
     uint64_t present = allocated(fd);
-    for (uint64_t more = size > present ? size - present : 0; more >= BLOCK; more /= 2)
-        if (!fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)(present + more)))
+    off_t start = size > present ? MIN(lseek(fd, 0, SEEK_END), (off_t)present) : 0;
+    for (uint64_t more = less(size, present); more >= BLOCK; more /= 2)
+        if (!fallocate(fd, FALLOC_FL_KEEP_SIZE, start, (off_t)(present + more) - start))
             return;
+}
+
+/* The file with its reserve. It rises in steps, so that few commits pay for an allocation. */
+static uint64_t file_target(struct extent extent, uint64_t reserve)
+{
+    uint64_t step = reserve / 8 + 1;
+    return (extent.size + reserve / 2) / step * step;
 }
 
 void space_keep_reserve(const struct space *space, struct extent extent)
@@ -72,8 +80,9 @@ void space_keep_reserve(const struct space *space, struct extent extent)
     if (space->file < 0)
         return;
     uint64_t reserve = space_reserve_size(space, extent.size);
+    allocate(space->file, extent.size); /* first, or the log could never be moved into the file */
     allocate(space->log, reserve);
-    allocate(space->file, extent.size + reserve / 2);
+    allocate(space->file, file_target(extent, reserve));
 }
 
 uint64_t space_room(const struct space *space, struct extent extent)
@@ -81,8 +90,10 @@ uint64_t space_room(const struct space *space, struct extent extent)
     if (space->file < 0)
         return UINT64_MAX;
     uint64_t reserve = space_reserve_size(space, extent.size);
-    uint64_t owed = missing(space->log, reserve) + missing(space->file, extent.size + reserve / 2);
-    /* Free pages serve the file alone, and only as many as the log's reserve can carry at once. */
-    uint64_t usable = available(space->file) + MIN(extent.unused, reserve / 2);
-    return usable > owed ? (usable - owed) / 2 : 0; /* a record is written twice: to the log, and to the file */
+    uint64_t log = allocated(space->log);
+    /* A record is written twice, so the log and the file each get half of what is free. */
+    uint64_t each = less(available(space->file), less(reserve, log)) / 2;
+    uint64_t in_log = each + MIN(log, reserve) / 4;
+    uint64_t in_file = less(each + extent.unused, less(file_target(extent, reserve), allocated(space->file)));
+    return MIN(in_log, in_file);
 }

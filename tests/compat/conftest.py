@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from fixtures import sandbox  # noqa: F401
+from fixtures import hosts, sandbox  # noqa: F401
 from releases import Build
 from survivors import write_lines
 

@@ -16,7 +16,7 @@ class ChosenDaemon(Daemon):
 
     def launch(self) -> Process:
         self.write_config()
-        self.process = self.sandbox.start(self.program, "--config", self.config_path)
+        self.process = self.sandbox.start(*self.prefix, self.program, "--config", self.config_path)
         assert self.process
         return self.process
 

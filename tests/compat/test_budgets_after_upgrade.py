@@ -2,6 +2,7 @@
 
 import hog
 import wire
+from harness import wait_until
 from releases import NEW
 
 
@@ -22,3 +23,21 @@ def test_a_state_past_the_budgets_opens_whole_and_can_be_brought_under_them(sand
     assert "memory_budget" in NEW.ctl(daemon, "create", "--size", 1, status=1).stderr
     NEW.ctl(daemon, "cancel", job)
     assert NEW.create(daemon, 1) == job + 1
+
+
+def test_a_disk_that_a_job_has_filled_serves_again_with_a_little_room(sandbox, hosts, oldest):
+    prefix = hosts.add(1)
+    disk = sandbox.directory / "disk"
+    disk.mkdir()
+    hosts.shell(1, f"mount -t tmpfs -o size=64m tmpfs {disk}")
+    daemon = oldest.daemon(sandbox, prefix=prefix, state_dir=disk)
+    with wire.Client(daemon.socket) as client:
+        job = hog.start_job(client, "large")
+        assert any(hog.offer(client, str(number), 64 << 10).HasField("error") for number in range(1600))
+    daemon.kill()
+    NEW.take_over(daemon)
+    assert daemon.job(job)["state"] == "running"
+    hosts.shell(1, f"mount -o remount,size=72m {disk}")  # that release kept no reserve
+    for command in ["cancel", job], ["create", "--size", 1]:
+        wait_until(lambda command=command: not NEW.ctl(daemon, *command, status=None).returncode)
+    assert [seen["state"] for seen in daemon.status()["jobs"]] == ["cancelled", "forming"]

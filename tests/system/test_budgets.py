@@ -35,13 +35,14 @@ def run_short_job(daemon):
     daemon.wait_job(worker.job, state="succeeded")
 
 
-def on_small_disk(sandbox, hosts, size):
+def on_own_disk(sandbox, hosts, size, prefix=(), **settings):
     """A daemon on a file system of its own, and the path by which the test can fill that."""
-    prefix = hosts.add(1)
+    prefix = [*hosts.add(1), *prefix]
     disk = sandbox.directory / "disk"
     disk.mkdir()
     hosts.shell(1, f"mount -t tmpfs -o size={size} tmpfs {disk}")
-    return sandbox.daemon(prefix=prefix, state_dir=disk), Path(f"/proc/{hosts.holders[1].pid}/root{disk}/ballast")
+    daemon = sandbox.daemon(prefix=prefix, state_dir=disk, **settings)
+    return daemon, Path(f"/proc/{hosts.holders[1].pid}/root{disk}/ballast")
 
 
 def fill_up(ballast):
@@ -51,7 +52,7 @@ def fill_up(ballast):
 
 
 def test_a_job_that_outgrows_the_disk_is_refused_and_its_space_is_reused(sandbox, hosts):
-    daemon, _ = on_small_disk(sandbox, hosts, "64m")
+    daemon, _ = on_own_disk(sandbox, hosts, "64m")
     for ending in "leave", "cancel", "cancel after a restart", "leave":
         worker = sharer(daemon)
         assert not store(worker, 15).code
@@ -70,7 +71,7 @@ def test_a_job_that_outgrows_the_disk_is_refused_and_its_space_is_reused(sandbox
 
 @pytest.mark.parametrize("value_size", [3000, 60000])
 def test_jobs_end_on_a_disk_that_others_have_filled(sandbox, hosts, value_size):
-    daemon, ballast = on_small_disk(sandbox, hosts, "32m")
+    daemon, ballast = on_own_disk(sandbox, hosts, "32m")
     team = daemon.team(2, address=daemon.socket)
     with wire.Client(daemon.socket) as client:
         job = hog.start_job(client, "large")
@@ -88,10 +89,10 @@ def test_jobs_end_on_a_disk_that_others_have_filled(sandbox, hosts, value_size):
     assert daemon.job(job)["state"] == "cancelled"
 
 
-def test_jobs_within_their_own_limit_cannot_take_the_daemons_memory(sandbox):
+def test_jobs_within_their_own_limit_cannot_take_the_daemons_memory(sandbox, hosts):
     """ASan's shadow memory fits no limit of the kernel's."""
     limit = {"memory_budget": "768 MiB"} if SANITIZED else {"prefix": ["prlimit", f"--data={1024 * MIB}"]}
-    daemon = sandbox.daemon(dead_after=600, **limit)
+    daemon, _ = on_own_disk(sandbox, hosts, "4g", dead_after=600, **limit)  # which spares 10,000 syncs
 
     def store_240_mib(name):
         client = stack.enter_context(wire.Client(daemon.socket))
