@@ -70,7 +70,7 @@ static void add_field(struct evbuffer *out, const ProtobufCFieldDescriptor *fiel
  * repeats. Once the choices have run out, messages are there, texts are tokens and numbers are 1. */
 static void add_message(struct evbuffer *out, const ProtobufCMessageDescriptor *type, struct choices *choices)
 {
-    unsigned member = choose(choices) % type->n_fields;
+    unsigned member = type->n_fields ? choose(choices) % type->n_fields : 0;
     for (unsigned i = 0; i < type->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &type->fields[i];
         unsigned count = 1;
