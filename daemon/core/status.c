@@ -237,6 +237,15 @@ void status_note_new_ranks(struct seat *const *ranks, uint32_t size, Wire__Gener
     set_text(&generation->renumbered, text);
 }
 
+/* A job that ended before release 0.3.0 has no progress in its summary, but its workers' last reports are stored. */
+static void add_missing_progress(const struct job *job, Wire__JobStatus *status)
+{
+    const Wire__InputProgress *progress =
+        status->input && !status->progress ? progress_update(job, status->input->bytes) : NULL;
+    if (progress)
+        status->progress = must(frame_copy(progress));
+}
+
 static void add_generations(const struct job *job, Wire__JobStatus *status)
 {
     size_t count = job->record->n_history;
@@ -310,6 +319,7 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
         if (!jobs[0]->outline)
             status.next_page = add_workers(core, job, asked->page, jobs[0]);
         if (!jobs[0]->outline && !asked->page) {
+            add_missing_progress(job, jobs[0]);
             add_generations(job, jobs[0]);
             add_drained_hosts(job, jobs[0]);
         }

@@ -114,6 +114,9 @@ def test_coordctl_works_with_the_other_daemon(sandbox, old, tmp_path, data, reco
     assert ours.ctl(daemon, "status", 1).stdout.startswith("Job 1: succeeded")
     assert ours.ctl(daemon, "tree", 1).stdout.count("rank ") == 3
 
+    if not coordctl_is_old:
+        assert "too old to search" in ours.ctl(daemon, "status", "--state", "failed", status=1).stderr
+
     job = ours.create(daemon, 2, "--input", data)
     assert "2 splits" in ours.ctl(daemon, "splits", job).stdout
     shares = [ours.ctl(daemon, "cat", job, "--rank", rank, text=False).stdout for rank in range(2)]
@@ -198,6 +201,7 @@ def test_stored_jobs_keep_their_json_and_an_unformed_one_runs(sandbox, old, data
     NEW.take_over(daemon)
     for job in good, bad, dropped, unformed:
         assert contains(after := daemon.job(job), before[job]), (after, before[job])
+    assert "Progress:    pass 2 all read" in daemon.ctl("status", good).stdout
     finish(daemon, unformed, NEW.team(daemon, unformed, 3), records)
     assert daemon.create(1) == 5
 

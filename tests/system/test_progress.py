@@ -4,6 +4,7 @@ import re
 
 import pytest
 import readers
+import survivors
 import wire
 from harness import Code, together, wait_until
 
@@ -52,6 +53,23 @@ def test_progress_rises_as_ranks_finish_and_ends_with_all_read(daemon, rows):
     daemon.restart()
     assert daemon.ctl("status", 1).stdout.count("pass 2 all read") == 5
     assert "pass 2 all read" in daemon.ctl("status").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "options"),
+    [
+        ("rows", 3, ["--tasks", 3]),
+        ("rows.gz", 200, []),
+        ("rows", 200, ["--shuffle", 1, "--tasks", 2]),
+        ("rows", 200, ["--balance"]),
+    ],
+)
+def test_a_job_that_succeeded_has_all_read_whatever_its_input(daemon, tmp_path, name, count, options):
+    records = readers.write_numbers(tmp_path / name, count)
+    workers = survivors.team(daemon, daemon.create(4, "--input", tmp_path / name, *options), 4)
+    survivors.finish(daemon, workers, records, passes=2)
+    status = daemon.ctl("status", 1).stdout
+    assert re.search("Progress: +pass 2 all read", status) and "% of pass" not in status
 
 
 def test_a_pass_that_is_ended_early_is_not_all_read(daemon, rows):

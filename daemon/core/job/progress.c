@@ -9,7 +9,7 @@
 
 static bool has_share(const Wire__Heartbeat *heartbeat)
 {
-    /* Workers of release 0.2.0 do not say so. */
+    /* Workers from before release 0.3.0 do not say so. */
     return heartbeat && (heartbeat->has_share || heartbeat->bytes_total || heartbeat->pass);
 }
 

@@ -9,8 +9,7 @@ import {countHosts, drawTree, drawTrouble, drawWorkers} from "./workers.js";
 export const jobTitle = job => phrase(["Job " + job.id, job.name], ": ");
 
 function rate(timing) {
-    if (timing.bytes_per_second)
-        return `${size(timing.bytes_per_second)}/s, ${number(timing.records_per_second)} records/s`;
+    if (timing.records_per_second) return number(timing.records_per_second) + " records/s";
     return timing.operations_per_second > 0 && number(timing.operations_per_second) + " operations/s";
 }
 
@@ -32,10 +31,10 @@ function facts(job) {
         "Progress": progressMeter(job.progress),
         "Left in this pass": timing?.seconds_left > 0 && "about " + duration(1000 * timing.seconds_left),
         "Rate": timing && rate(timing),
+        "Reading": timing?.bytes_per_second > 0 && size(timing.bytes_per_second) + "/s",
         "Operations": job.operations > 0 && number(job.operations),
         "Input": job.input && inputText(job.input),
         "On failure": job.on_failure !== "fail" && job.on_failure,
-        "Generation": job.generation > 1 && job.generation,
         "Created": date(job.created_ms),
         "Lasted": job.ended && duration(job.ended_ms - job.created_ms),
         "Running for": !job.ended && timing && duration(1000 * timing.seconds),

@@ -7,6 +7,7 @@ import {hint} from "./widgets.js";
 import {date, phrase} from "./words.js";
 
 const REFRESH_MS = 1000;  // workers report no more often
+const HIDDEN_REFRESH_MS = 15000;  // a hidden tab still shows the job's state in its title
 const REST_FACTOR = 4;  // a large job's status takes the daemon time, so we rest this many times as long as it took
 const LONGEST_REST_MS = 5000;  // a frozen daemon must still be noticed soon
 const SILENCE_MS = 3000;  // without an answer, before the reader is warned
@@ -95,7 +96,7 @@ async function refresh() {
     const answer = await fetchView(signal).catch(error => error);
     if (signal.aborted) return;
     const rest = Math.min(LONGEST_REST_MS, REST_FACTOR * (performance.now() - started));
-    if (!document.hidden) refreshTimer = setTimeout(refresh, Math.max(REFRESH_MS, rest));
+    refreshTimer = setTimeout(refresh, document.hidden ? HIDDEN_REFRESH_MS : Math.max(REFRESH_MS, rest));
     if (answer instanceof Error) {
         warn(answer instanceof Refusal ? answer.message : "the daemon cannot be reached");
         return;

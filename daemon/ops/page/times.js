@@ -32,8 +32,11 @@ function bar(label, times) {
     return element("div", {class: "bar", role: "img", title}, pieces);
 }
 
-const legend = total => element("p", {class: "legend"}, parts(total).map(({field, label, fraction}) =>
-    element("span", {}, element("i", {"data-activity": field}), `${label} ${percent(fraction)}`)));
+function legend(total) {
+    const entries = parts(total).map(({field, label, fraction}) =>
+        element("span", {}, element("i", {"data-activity": field}), `${label} ${percent(fraction)}`));
+    return element("p", {class: "legend"}, "All ranks:", entries);
+}
 
 function row(label, times, isNamedByFinding) {
     return element("div", {class: isNamedByFinding ? "row found" : "row"}, element("span", {class: "name"}, label),
