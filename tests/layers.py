@@ -20,6 +20,7 @@ DAEMON = [
     "daemon/core/job",
     "daemon/core/plan",
     "daemon/core/shared",
+    "daemon/core/timing",
     "daemon/core",
     "daemon/store",
     "daemon/net",

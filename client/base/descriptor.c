@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static bool has_handlers;
+static atomic_bool has_handlers;
 static atomic_uint forks;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -96,6 +96,7 @@ bool descriptor_is_shortage(int error)
 
 unsigned fork_count(void)
 {
-    pthread_once(&once, install_handlers);
+    if (!has_handlers) /* every collective comes here, and pthread_once is a call into libc */
+        pthread_once(&once, install_handlers);
     return forks;
 }

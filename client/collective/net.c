@@ -118,6 +118,9 @@ static coord_status exchange(struct operation *operation, struct transfer *out, 
             status = push(operation, out, in);
         if (is_pending(in) && status == COORD_OK)
             status = pull(operation, in);
+        busy.lacks_peer = !operation->all_have_come && in->link && !in->done;
+        if (!busy.lacks_peer)
+            stopwatch_note_arrival(&operation->stopwatch);
         if (out->done + in->done != before)
             busy = (struct busy_wait){0};
         else if (status == COORD_OK && !operation_busy_wait(operation, &busy))
@@ -143,6 +146,9 @@ static coord_status take_step(void *context, const struct step *step)
 {
     const struct net_run *run = context;
     struct net *net = run->net;
+    /* A ring has data only after its opening butterfly. */
+    bool has_data = step->send.end > step->send.start || step->receive.end > step->receive.start;
+    net->operation->all_have_come |= run->schedule->algorithm == ALGORITHM_RING && has_data;
     struct transfer in = begin(run, step->from, run->buffer, step->receive);
     struct transfer out = begin(run, step->to, step->send_input ? run->input : run->buffer, step->send);
     if (!step->reduce || in.end == 0)
@@ -173,7 +179,7 @@ coord_status net_run(struct net *net, struct schedule *schedule, const char *inp
     schedule->context = &run;
     coord_status status = schedule_run(schedule);
     schedule->context = NULL;
-    schedule->opened = true;
+    schedule->opened = net->operation->all_have_come = true;
     return status;
 }
 

@@ -118,7 +118,7 @@ static coord_status sleep_once(struct node *node, int rank)
 /* Waits for the other ranks below `end`. */
 static coord_status await(struct node *node, int end)
 {
-    struct busy_wait busy = {.spins = node->spins};
+    struct busy_wait busy = {.spins = node->spins, .lacks_peer = !node->operation->all_have_come};
     coord_status status = COORD_OK;
     for (int rank = 0; rank < end && status == COORD_OK; rank++) {
         if (rank == node->rank)
@@ -130,6 +130,7 @@ static coord_status await(struct node *node, int end)
         if (status == COORD_OK)
             status = operation_agree(node->operation, &area->posts[(node->step + 1) % 2].signature, area->job_rank);
     }
+    stopwatch_note_arrival(&node->operation->stopwatch);
     return status;
 }
 
@@ -146,6 +147,7 @@ static coord_status post_and_await(struct node *node, int end)
 coord_status node_sync(struct node *node)
 {
     coord_status status = post_and_await(node, node->size);
+    node->operation->all_have_come |= node->is_whole_team;
     finish_step(node);
     return status;
 }
@@ -153,6 +155,7 @@ coord_status node_sync(struct node *node)
 coord_status node_pass(struct node *node)
 {
     coord_status status = post_and_await(node, node->size);
+    node->operation->all_have_come |= node->is_whole_team;
     node->shifts[node->side] = rank_after(node, node->shifts[node->side], 1);
     node->step++;
     return status;
@@ -166,6 +169,7 @@ coord_status node_arrive(struct node *node)
 coord_status node_release(struct node *node)
 {
     coord_status status = node->rank == 0 ? post_and_await(node, 0) : await(node, 1);
+    node->operation->all_have_come = true;
     finish_step(node);
     return status;
 }

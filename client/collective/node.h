@@ -13,6 +13,7 @@
 struct node {
     struct operation *operation;
     int rank, size;
+    bool is_whole_team;
     uint64_t step;       /* the last one finished */
     int side;            /* which of the two sets of boxes that step used */
     int shifts[2];       /* how many ranks along each set has been handed */

@@ -153,6 +153,7 @@ coord_status operation_begin(struct operation *operation, const struct collectiv
         return fail(COORD_ERR_ARGUMENT, "%s: %s", signature_name(&signature), fault);
     operation->signature = signature;
     operation->deadline = 0;
+    operation->all_have_come = false;
     operation->awaited = call->awaited;
     operation->reduction = (struct reduction){.unit = 1};
     if (collective_reduces(call->kind))
@@ -183,7 +184,22 @@ coord_status operation_conflict(const struct operation *operation, const struct 
 
 /* Yielding is the quickest way to hand a core to another rank. But it gives a whole time slice to a busy program, which
  * a woken sleeper would preempt; so after a slow yield we do not yield for a while, which grows each time. Beside a
- * program that computes, every yield would be slow. */
+ * program that computes, every yield would be slow. Returns the time after the yield, or 0 if it made none. */
+static int64_t try_yield(struct operation *operation, int64_t now, int64_t waited)
+{
+    bool program_computes = operation->awaited && !atomic_load_explicit(operation->awaited, memory_order_relaxed);
+    if (program_computes || waited > YIELD_NS || now < operation->no_yield_until)
+        return 0;
+    sched_yield();
+    int64_t after = clock_ns();
+    if (after - now > SLOW_YIELD_NS) {
+        bool again = now - operation->no_yield_until < SLOW_YIELD_NS;
+        operation->no_yield_for = again ? MIN(4 * operation->no_yield_for, MOST_NO_YIELD_NS) : LEAST_NO_YIELD_NS;
+        operation->no_yield_until = after + operation->no_yield_for;
+    }
+    return after;
+}
+
 bool operation_busy_wait(struct operation *operation, struct busy_wait *busy)
 {
     if (busy->spins > 0) {
@@ -195,21 +211,13 @@ bool operation_busy_wait(struct operation *operation, struct busy_wait *busy)
 #endif
         return true;
     }
-    if (operation->awaited && !atomic_load_explicit(operation->awaited, memory_order_relaxed))
-        return false;
     int64_t now = clock_ns();
     if (!busy->since)
         busy->since = now;
-    if (now - busy->since > YIELD_NS || now < operation->no_yield_until)
-        return false;
-    sched_yield();
-    int64_t after = clock_ns();
-    if (after - now > SLOW_YIELD_NS) {
-        bool again = now - operation->no_yield_until < SLOW_YIELD_NS;
-        operation->no_yield_for = again ? MIN(4 * operation->no_yield_for, MOST_NO_YIELD_NS) : LEAST_NO_YIELD_NS;
-        operation->no_yield_until = after + operation->no_yield_for;
-    }
-    return true;
+    int64_t after_yield = try_yield(operation, now, now - busy->since);
+    if (!after_yield || after_yield - busy->since > STOPWATCH_LASTING_NS)
+        stopwatch_note_wait(&operation->stopwatch, busy->since, !operation->awaited, busy->lacks_peer);
+    return after_yield != 0;
 }
 
 coord_status operation_may_sleep(struct operation *operation)

@@ -3,6 +3,7 @@
 #define CLIENT_COLLECTIVE_OPERATION_H
 
 #include "client/collective/reduce.h"
+#include "client/collective/stopwatch.h"
 #include "client/collective/team.h"
 
 #include <string.h>
@@ -30,11 +31,14 @@ struct operation {
     int64_t deadline;                     /* 0 until the first sleep, so that a quick operation reads no clock */
     _Atomic int64_t waiting_since;        /* the time of that sleep, or 0 */
     int64_t no_yield_until, no_yield_for; /* nanoseconds; see operation_busy_wait */
+    bool all_have_come;                   /* as far as this rank can tell; until then its waits are for peers */
+    struct stopwatch stopwatch;
 };
 
-/* One wait's progress from spinning through yielding to sleeping. Starts as zero, but for `spins`. */
+/* One wait's progress from spinning through yielding to sleeping. Starts as zero, but for the first two fields. */
 struct busy_wait {
     int spins;
+    bool lacks_peer; /* it is for a peer to come to the call, and not for data */
     int64_t since;
 };
 

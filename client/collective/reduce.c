@@ -41,14 +41,6 @@ enum {
     CUSTOM_BLOCK = 4 * REDUCE_LARGEST_UNIT /* stays in the first cache, and fits on any thread's stack */
 };
 
-size_t team_type_size(coord_type type)
-{
-    static const uint8_t sizes[REDUCE_TYPES] = {
-        [COORD_INT8] = 1,   [COORD_UINT8] = 1,   [COORD_FLOAT16] = 2, [COORD_BFLOAT16] = 2, [COORD_INT32] = 4,
-        [COORD_UINT32] = 4, [COORD_FLOAT32] = 4, [COORD_INT64] = 8,   [COORD_UINT64] = 8,   [COORD_FLOAT64] = 8};
-    return (unsigned)type < REDUCE_TYPES ? sizes[type] : 0;
-}
-
 bool reduce_has_avx2(void)
 {
 #if defined(__x86_64__)

@@ -298,6 +298,10 @@ coord_status stages_run(struct team *team, const struct collective *call)
     size_t bytes = blocks                             ? cut_blocks(team, call)
                    : call->kind == COLLECTIVE_BARRIER ? 0
                                                       : call->count * team_type_size(call->type);
+    uint64_t bytes_before = atomic_load_explicit(&team->bytes, memory_order_relaxed);
+    atomic_store_explicit(&team->bytes, bytes_before + bytes, memory_order_relaxed);
+    if (!call->awaited)
+        stopwatch_start(&team->operation.stopwatch, team->operation.signature.number, bytes);
     if (team->shape.size == 1) {
         run_alone(team, call, in, out, bytes);
         return COORD_OK;

@@ -11,7 +11,7 @@ struct team {
     struct node node;
     struct net net;
     coord_status failure; /* the first; it is final */
-    _Atomic uint64_t operations;
+    _Atomic uint64_t operations, bytes;
     _Atomic(const char *) call;
 
     int32_t *node_of; /* by rank */
@@ -24,7 +24,8 @@ struct team {
     struct scratch stage;
 };
 
-/* Runs the operation that has begun. An allreduce needs no map of ranks to nodes. */
+/* Runs the operation that has begun. An allreduce needs no map of ranks to nodes.
+ * It starts the stopwatch, which the caller stops. */
 coord_status stages_run(struct team *team, const struct collective *call);
 
 #endif

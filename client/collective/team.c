@@ -18,6 +18,8 @@ static struct team *allocate(const struct team_shape *shape, size_t links, struc
     team->call = "";
     team->operation = (struct operation){.job_rank = shape->job_rank, .alarm = alarm, .timeout_ms = shape->timeout_ms};
     team->node = (struct node){.operation = &team->operation, .rank = shape->local_rank, .size = shape->local_size};
+    team->node.is_whole_team = shape->nodes == 1;
+    team->operation.stopwatch.timeline = shape->timeline;
     team->net.operation = &team->operation;
     team->node.links = calloc(shape->local_size, sizeof(struct link *));
     team->net.links = calloc(links + 1, sizeof *team->net.links);
@@ -79,6 +81,8 @@ static coord_status run_first_operation(struct team *team, const struct team_lin
         status = node_open(&team->node, links, count);
     if (status == COORD_OK)
         status = stages_run(team, &call);
+    stopwatch_stop(&team->operation.stopwatch);
+    team->bytes = 0;
     return status == COORD_OK ? list_members(team) : status;
 }
 
@@ -114,6 +118,7 @@ coord_status team_run(struct team *team, const struct collective *call)
     atomic_store_explicit(&team->call, name, memory_order_relaxed);
     atomic_store_explicit(&team->operations, operation->signature.number, memory_order_release);
     status = stages_run(team, call);
+    stopwatch_stop(&operation->stopwatch);
     team->failure = status == COORD_OK ? operation_check_folds(operation) : status;
     atomic_store_explicit(&operation->waiting_since, 0, memory_order_relaxed);
     return team->failure;
@@ -122,6 +127,7 @@ coord_status team_run(struct team *team, const struct collective *call)
 void team_progress(const struct team *team, struct team_progress *progress)
 {
     progress->operations = atomic_load(&team->operations);
+    progress->bytes = atomic_load(&team->bytes);
     progress->call = atomic_load(&team->call);
     int64_t since = atomic_load(&team->operation.waiting_since), now = clock_ms();
     progress->waiting_ms = since ? MAX(now - since, 1) : 0;

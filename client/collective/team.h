@@ -5,6 +5,7 @@
 #ifndef CLIENT_COLLECTIVE_TEAM_H
 #define CLIENT_COLLECTIVE_TEAM_H
 
+#include "client/base/timeline.h"
 #include "client/link/link.h"
 
 struct team;
@@ -14,8 +15,9 @@ struct team_shape {
     int rank, size;
     int node, nodes;
     int local_rank, local_size;
-    int job_rank;       /* errors name ranks as the job numbers them */
-    int64_t timeout_ms; /* for one collective */
+    int job_rank;              /* errors name ranks as the job numbers them */
+    int64_t timeout_ms;        /* for one collective */
+    struct timeline *timeline; /* counts the collectives' time; may be NULL */
 };
 
 /* A member has one local link, to its leader. A leader has a local link to each member, and a TCP link to the leader
@@ -75,6 +77,7 @@ struct collective {
 
 struct team_progress {
     uint64_t operations; /* entered, so the first is operation 1 */
+    uint64_t bytes;      /* of their data */
     const char *call;    /* the last one's name; static */
     int64_t waiting_ms;  /* 0 unless the rank is inside it and has had to sleep */
 };
@@ -108,7 +111,14 @@ void team_close(struct team *team, bool goodbye);
 char *team_route(const struct team *team, size_t bytes, char *out, size_t size);
 
 /* 0 for an unknown type. */
-size_t team_type_size(coord_type type);
+static inline size_t team_type_size(coord_type type)
+{
+    static const uint8_t sizes[] = {
+        [COORD_INT8] = 1,   [COORD_UINT8] = 1,   [COORD_FLOAT16] = 2, [COORD_BFLOAT16] = 2, [COORD_INT32] = 4,
+        [COORD_UINT32] = 4, [COORD_FLOAT32] = 4, [COORD_INT64] = 8,   [COORD_UINT64] = 8,   [COORD_FLOAT64] = 8};
+    return (unsigned)type < sizeof sizes ? sizes[type] : 0;
+}
+
 const char *team_type_name(coord_type type);
 
 #endif

@@ -13,6 +13,7 @@
 #include "client/coordctl/part.h"
 #include "client/coordctl/process.h"
 #include "client/coordctl/ranks.h"
+#include "client/coordctl/run_progress.h"
 #include "proto/base/text.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
@@ -25,6 +26,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -394,11 +396,13 @@ static void check_deadline(struct launcher *launcher)
 static void supervise(struct launcher *launcher)
 {
     const struct ranks *ranks = &launcher->ranks;
+    struct run_progress progress;
+    run_progress_start(&progress, launcher->invocation->session, ranks->relay, launcher->job.id);
     for (bool busy = true; launcher->phase != PHASE_OVER || ranks->running || ranks->exits;) {
         struct pollfd fds[] = {{launcher->stop_signals_fd, POLLIN, 0},
                                {launcher->child_signals_fd, POLLIN, 0},
                                {launcher->inbox.wake_fd, POLLIN, 0}};
-        poll(fds, sizeof fds / sizeof *fds, busy ? 0 : clock_left(launcher->deadline));
+        poll(fds, sizeof fds / sizeof *fds, busy ? 0 : clock_left(MIN(launcher->deadline, progress.due)));
         eventfd_read(launcher->inbox.wake_fd, &(eventfd_t){0});
         for (struct signalfd_siginfo info; read(launcher->stop_signals_fd, &info, sizeof info) > 0;)
             on_stop_signal(launcher, (int)info.ssi_signo);
@@ -410,7 +414,13 @@ static void supervise(struct launcher *launcher)
         if (launcher->phase == PHASE_ALONE && !busy && !ranks->running)
             end_job_alone(launcher);
         check_deadline(launcher);
+        if (launcher->phase == PHASE_SUPERVISED)
+            run_progress_update(&progress);
+        else
+            run_progress_stop(&progress);
     }
+    if (daemon_has_job(launcher))
+        run_progress_finish(&progress, launcher->notes_fd);
 }
 
 /* ---- Start and end ---- */

@@ -16,6 +16,9 @@ enum {
     /* Fields of /proc/PID/stat, as proc(5) numbers them. */
     FIELD_NAME = 2,
     FIELD_PARENT = 4,
+    FIELD_GROUP = 5,
+    FIELD_TERMINAL = 7,
+    FIELD_FOREGROUND_GROUP = 8,
     FIELD_USER_TIME = 14,
     FIELD_SYSTEM_TIME = 15,
     FIELD_START_TIME = 22,
@@ -67,6 +70,11 @@ static uint64_t stat_field(pid_t pid, int field)
 pid_t procfs_parent(pid_t pid)
 {
     return (pid_t)stat_field(pid, FIELD_PARENT);
+}
+
+bool procfs_is_in_background(pid_t pid)
+{
+    return stat_field(pid, FIELD_TERMINAL) && stat_field(pid, FIELD_FOREGROUND_GROUP) != stat_field(pid, FIELD_GROUP);
 }
 
 int procfs_generations(pid_t pid, pid_t ancestor)

@@ -27,6 +27,9 @@ pid_t *procfs_list(void);
 /* 0 if the process has gone. */
 pid_t procfs_parent(pid_t pid);
 
+/* Whether it has a controlling terminal, of which it is not in the foreground. */
+bool procfs_is_in_background(pid_t pid);
+
 /* 0 for the ancestor itself, 1 for its child, and so on; -1 if the process does not descend from it. */
 int procfs_generations(pid_t pid, pid_t ancestor);
 

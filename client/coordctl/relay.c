@@ -4,6 +4,8 @@
 
 #include "client/base/clock.h"
 #include "client/base/error.h"
+#include "client/coordctl/procfs.h"
+#include "proto/base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,6 +18,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -23,6 +26,7 @@
 enum {
     CHUNK = 64 << 10,         /* what a pipe holds */
     HELD_LIMIT = 4 << 20,     /* for each pipe; far more than a line that anyone reads */
+    USUAL_COLUMNS = 80,       /* of a terminal that does not say */
     UNFINISHED_LINE_MS = 500, /* prompts and progress bars appear, but a line in two quick writes stays whole */
 };
 
@@ -39,9 +43,14 @@ struct source {
 struct relay {
     pthread_t thread;
     int epoll, finish;
+    bool can_show_status;
+    int status_changed; /* an eventfd */
+    pthread_mutex_t status_lock;
+    char status[RELAY_STATUS];
     struct source *sources; /* added at their first event: only the thread uses this field and those below */
     bool one_file, terminal[3];
     struct source *unfinished[3]; /* by target: whose line is half written */
+    bool shows_status, is_in_background;
     int error;
     int target; /* of the output's bytes */
     size_t used;
@@ -80,6 +89,73 @@ static void put(struct relay *relay, const char *data, size_t size)
     }
 }
 
+/* ---- The status line ---- */
+
+static void hide_status(struct relay *relay)
+{
+    static const char erase_line[] = "\r\033[K";
+    if (!relay->shows_status)
+        return;
+    relay->target = STDERR_FILENO;
+    put(relay, erase_line, sizeof erase_line - 1);
+    flush(relay);
+    relay->shows_status = false;
+}
+
+/* A line that wrapped could not be erased, so it is cut short of the last column. */
+static void show_status(struct relay *relay)
+{
+    if (!relay->can_show_status || relay->shows_status ||
+        relay->unfinished[relay->one_file ? STDOUT_FILENO : STDERR_FILENO])
+        return;
+    char line[RELAY_STATUS];
+    pthread_mutex_lock(&relay->status_lock);
+    memcpy(line, relay->status, sizeof line);
+    pthread_mutex_unlock(&relay->status_lock);
+    if (!*line || relay->is_in_background)
+        return;
+    struct winsize window = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    relay->target = STDERR_FILENO;
+    put(relay, line, strnlen(line, (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1));
+    flush(relay);
+    relay->shows_status = true;
+}
+
+static void take_new_status(struct relay *relay)
+{
+    eventfd_read(relay->status_changed, &(eventfd_t){0});
+    /* The terminal knows our parent, since the launcher has a session of its own. */
+    relay->is_in_background = procfs_is_in_background(getppid());
+    if (relay->is_in_background) /* the shell has written over the line since */
+        relay->shows_status = false;
+    hide_status(relay);
+}
+
+/* What goes into a pipe may come out on the same terminal, as through tee, where it would land in the status line. */
+static bool can_show_status(const struct relay *relay, const struct stat *out)
+{
+    const char *kind = getenv("TERM");
+    bool can_erase = relay->terminal[STDERR_FILENO] && kind && *kind && strcmp(kind, "dumb") != 0;
+    bool is_file_or_device = S_ISREG(out->st_mode) || (S_ISCHR(out->st_mode) && !relay->terminal[STDOUT_FILENO]);
+    return can_erase && (relay->one_file || is_file_or_device);
+}
+
+bool relay_can_show_status(const struct relay *relay)
+{
+    return relay->can_show_status;
+}
+
+void relay_set_status(struct relay *relay, const char *line)
+{
+    pthread_mutex_lock(&relay->status_lock);
+    text_printable(relay->status, sizeof relay->status, line, strlen(line));
+    pthread_mutex_unlock(&relay->status_lock);
+    eventfd_write(relay->status_changed, 1);
+}
+
+/* ---- The workers' lines ---- */
+
 static struct source **unfinished(struct relay *relay, const struct source *source)
 {
     return &relay->unfinished[relay->one_file ? STDOUT_FILENO : source->target];
@@ -89,6 +165,8 @@ static struct source **unfinished(struct relay *relay, const struct source *sour
 static void emit(struct relay *relay, struct source *source, const char *data, size_t size)
 {
     struct source **open = unfinished(relay, source);
+    if (relay->terminal[source->target])
+        hide_status(relay);
     relay->target = source->target;
     if (*open && *open != source)
         put(relay, "\n", 1);
@@ -169,10 +247,14 @@ static void *run_thread(void *argument)
     struct relay *relay = argument;
     for (bool finishing = false;;) {
         struct epoll_event event;
-        int count = epoll_wait(relay->epoll, &event, 1, finishing ? 0 : clock_left(show_overdue(relay)));
+        int wait_ms = finishing ? 0 : clock_left(show_overdue(relay));
+        show_status(relay);
+        int count = epoll_wait(relay->epoll, &event, 1, wait_ms);
         if (!count && finishing)
             break;
-        if (count > 0 && event.data.ptr)
+        if (count > 0 && event.data.ptr == &relay->status_changed)
+            take_new_status(relay);
+        else if (count > 0 && event.data.ptr)
             copy(relay, event.data.ptr);
         else if (count > 0)
             finishing = true;
@@ -180,6 +262,7 @@ static void *run_thread(void *argument)
     struct source *source, *next;
     LL_FOREACH_SAFE (relay->sources, source, next)
         drop(relay, source);
+    hide_status(relay);
     return NULL;
 }
 
@@ -188,18 +271,24 @@ coord_status relay_start(struct relay **relay)
     struct relay *made = calloc(1, sizeof *made);
     if (!made)
         return fail_memory();
-    struct stat out, err;
+    struct stat out = {0}, err;
     made->one_file = !fstat(STDOUT_FILENO, &out) && !fstat(STDERR_FILENO, &err) && out.st_dev == err.st_dev &&
                      out.st_ino == err.st_ino;
     made->terminal[STDOUT_FILENO] = isatty(STDOUT_FILENO);
     made->terminal[STDERR_FILENO] = isatty(STDERR_FILENO);
+    made->can_show_status = can_show_status(made, &out);
+    pthread_mutex_init(&made->status_lock, NULL);
+    made->status_changed = eventfd(0, EFD_CLOEXEC);
+    struct epoll_event on_status = {EPOLLIN, {.ptr = &made->status_changed}};
     made->epoll = epoll_create1(EPOLL_CLOEXEC);
     made->finish = eventfd(0, EFD_CLOEXEC);
     if (epoll_ctl(made->epoll, EPOLL_CTL_ADD, made->finish, &(struct epoll_event){.events = EPOLLIN | EPOLLONESHOT}) ||
+        epoll_ctl(made->epoll, EPOLL_CTL_ADD, made->status_changed, &on_status) ||
         (errno = pthread_create(&made->thread, NULL, run_thread, made))) {
         error_set("cannot start copying the workers' output: %m");
         close(made->epoll);
         close(made->finish);
+        close(made->status_changed);
         free(made);
         return COORD_ERR_SYSTEM;
     }
@@ -237,6 +326,8 @@ int relay_finish(struct relay *relay)
     int error = relay->error;
     close(relay->epoll);
     close(relay->finish);
+    close(relay->status_changed);
+    pthread_mutex_destroy(&relay->status_lock);
     free(relay);
     return error;
 }

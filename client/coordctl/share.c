@@ -37,7 +37,7 @@ static coord_status visit_split(const struct catalog *catalog, struct spans span
     struct cursor cursor = {0};
     struct anchors anchors = {0};
     struct walk walk = {0};
-    walk_start(&walk, (struct walk_setting){catalog, &route, &cursor, &anchors, NULL});
+    walk_start(&walk, (struct walk_setting){catalog, &route, &cursor, &anchors, NULL, NULL});
     struct record record;
     coord_status verdict = COORD_OK, status = route_make(&route, catalog, &stage, spans, 0);
     while (!status && !verdict && !(status = walk_next(&walk, &record)))

@@ -2,6 +2,7 @@
 #include "client/coordctl/view.h"
 
 #include "client/coordctl/table.h"
+#include "client/coordctl/timing_text.h"
 #include "proto/base/text.h"
 #include "proto/limits.h"
 
@@ -56,17 +57,6 @@ static struct short_text rate(const struct view *view, const Wire__JobStatus *jo
     return out;
 }
 
-static struct short_text progress(const Wire__InputProgress *input)
-{
-    struct short_text out = {""};
-    if (input && input->bytes_read >= input->bytes_total)
-        text_append(out.text, sizeof out.text, "pass %" PRIu64 " all read", input->pass);
-    else if (input)
-        text_append(out.text, sizeof out.text, "%d%% of pass %" PRIu64,
-                    (int)(100 * (long double)input->bytes_read / input->bytes_total), input->pass);
-    return out;
-}
-
 static void view_daemon(FILE *out, const Wire__DaemonStatus *daemon)
 {
     const char *const listeners[][2] = {{"socket", daemon->socket},
@@ -117,7 +107,7 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
         table_cell(&table, "%s", number(job->workers_lost, job->workers_lost).text);
         table_cell(&table, "%s", time_between(job->created_ms, job->ended_ms).text);
         table_cell(&table, "%s", rate(view, job).text);
-        table_cell(&table, "%s", progress(job->progress).text);
+        table_cell(&table, "%s", progress_text(job->progress).text);
         if (job->cause)
             table_cell(&table, "%s", job->cause->message);
         else if (*job->missing)
@@ -181,7 +171,7 @@ static void view_input(FILE *out, const Wire__JobStatus *job)
     char passed_over[LIMIT_MESSAGE];
     view_passed_over(input->passed_over, passed_over, sizeof passed_over);
     view_fact(out, "Passed over:", passed_over);
-    view_fact(out, "Progress:", progress(job->progress).text);
+    view_fact(out, "Progress:", progress_text(job->progress).text);
     if (input->shuffle_window)
         print_line(out, "  Shuffle:     seed %" PRIu64 ", window %s", input->shuffle_seed,
                    short_size(input->shuffle_window).text);
@@ -208,6 +198,16 @@ static void view_rounds(FILE *out, const Wire__RoundsStatus *rounds)
     view_fact(out, "Answer:", rounds->answer);
 }
 
+static void view_timing(FILE *out, const Wire__Timing *timing)
+{
+    view_fact(out, "Duration:", short_time((uint64_t)(1000 * timing->seconds)).text);
+    view_fact(out, "Rate:", rate_text(timing).text);
+    if (timing->seconds_left > 0)
+        print_line(out, "  Time left:   %s in this pass", time_left_text(timing).text);
+    view_fact(out, "Time spent:", shares_text(timing->total).text);
+    view_fact(out, "Finding:", timing->finding ? timing->finding->message : "");
+}
+
 static void view_facts(const struct view *view, const Wire__JobStatus *job)
 {
     FILE *out = view->out;
@@ -219,6 +219,8 @@ static void view_facts(const struct view *view, const Wire__JobStatus *job)
                time_between(job->created_ms, job->ended_ms).text);
     if (job->input)
         view_input(out, job);
+    if (job->timing)
+        view_timing(out, job->timing);
     struct short_text speed = rate(view, job);
     if (job->operations)
         print_line(out, "  Operations:  %" PRIu64 "%s%s%s", job->operations, *speed.text ? ", " : "", speed.text,
@@ -251,6 +253,25 @@ static coord_status view_generations(FILE *out, const Wire__JobStatus *job)
     return table_print(&table, out);
 }
 
+static coord_status view_bands(FILE *out, const Wire__Timing *timing)
+{
+    if (!timing || timing->n_bands < 2)
+        return COORD_OK;
+    struct table table = {0};
+    table_head(&table, (const char *[]){"RANKS", "TIME SPENT", "READ", "SLOWEST", NULL});
+    for (size_t i = 0; i < timing->n_bands; i++) {
+        const Wire__RankBand *band = timing->bands[i];
+        bool is_one_rank = band->first_rank == band->last_rank;
+        table_cell(&table, "%" PRIu32 "%s%s", band->first_rank, is_one_rank ? "" : "-",
+                   number(!is_one_rank, band->last_rank).text);
+        table_cell(&table, "%s", shares_text(band->mean).text);
+        table_cell(&table, "%s", size_unless_zero(band->mean ? band->mean->bytes_read : 0).text);
+        table_cell(&table, "%s", number(band->slowest && !is_one_rank, band->slowest_rank).text);
+    }
+    fputc('\n', out);
+    return table_print(&table, out);
+}
+
 /* A worker's row already has its rank, host and pid. */
 static const char *detail_without_label(const Wire__WorkerStatus *worker)
 {
@@ -274,7 +295,7 @@ static void add_worker(struct table *table, Wire__WorkerStatus *worker)
     table_cell(table, "%s", number(worker->operations, worker->operations).text);
     table_cell(table, "%s", worker->call);
     table_cell(table, "%s", worker->waiting_ms ? short_time(worker->waiting_ms).text : "");
-    table_cell(table, "%s", progress(worker->progress).text);
+    table_cell(table, "%s", progress_text(worker->progress).text);
     table_cell(table, "%s", size_unless_zero(worker->bytes_given).text);
     table_cell(table, "%s", size_unless_zero(worker->bytes_taken).text);
     table_cell(table, "%s", worker->retiring);
@@ -298,5 +319,7 @@ coord_status view_job(const struct view *view, const Wire__JobStatus *job)
     if (job->n_workers)
         fputc('\n', view->out);
     coord_status status = table_print(&table, view->out);
-    return status ? status : view_generations(view->out, job);
+    if (!status)
+        status = view_generations(view->out, job);
+    return status ? status : view_bands(view->out, job->timing);
 }

@@ -107,7 +107,11 @@ coord_status all_to_all_run(coord_group *group, struct all_to_all *plan, const a
         return status;
     if (balance == 0) {
         drop_empty_blocks(plan);
-        return messages_run(group, plan->messages, plan->count);
+        struct timeline *timeline = awaited ? NULL : group_timeline(group); /* or else coord_wait counts the time */
+        timeline_enter(timeline, ACTIVITY_MOVING);
+        status = messages_run(group, plan->messages, plan->count);
+        timeline_leave(timeline, ACTIVITY_MOVING);
+        return status;
     }
     /* Some pair's messages now name the mismatch. That pair never comes to the second meeting, so all ranks fail. */
     status = messages_run(group, plan->messages, plan->count);

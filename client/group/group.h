@@ -66,6 +66,11 @@ static inline coord_status group_check(coord_group *group)
     return worker_check(group->worker, group->generation);
 }
 
+static inline struct timeline *group_timeline(const coord_group *group)
+{
+    return worker_timeline(group->worker);
+}
+
 /* worker_recover for the job's own group, whose rank and size may change. */
 coord_status group_recover(coord_group *group, uint64_t *final_commit);
 

@@ -16,14 +16,22 @@ static coord_status explain_stop(coord_group *group, coord_status status)
     return status == COORD_ERR_INTERRUPTED ? worker_await_end(group->worker) : status;
 }
 
+static void count_if_sent(coord_group *group, const struct message *message)
+{
+    if (message->sends)
+        worker_count_sent(group->worker, message->count * team_type_size(message->type));
+}
+
 coord_status messages_run(coord_group *group, struct message *messages, size_t count)
 {
     struct exchange *exchange;
     coord_status status = worker_exchange(group->worker, group->generation, &exchange);
     if (status)
         return status;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         messages[i].group = group_for_messages(group);
+        count_if_sent(group, &messages[i]);
+    }
     return explain_stop(group, exchange_run(exchange, messages, count));
 }
 
@@ -55,7 +63,12 @@ coord_status message_run(coord_group *group, const coord_call *call)
 {
     struct message message;
     coord_status status = read_call(group, call, &message);
-    return status ? status : messages_run(group, &message, 1);
+    if (status)
+        return status;
+    timeline_enter(group_timeline(group), ACTIVITY_WAITING);
+    status = messages_run(group, &message, 1);
+    timeline_leave(group_timeline(group), ACTIVITY_WAITING);
+    return status;
 }
 
 static void finish_request(struct message *message, coord_status status)
@@ -67,7 +80,7 @@ static void finish_request(struct message *message, coord_status status)
 coord_status messages_start(coord_group *group, const struct message *original, coord_request **request)
 {
     struct message *message = malloc(sizeof *message);
-    coord_request *made = message ? request_new() : NULL;
+    coord_request *made = message ? request_new(group_timeline(group), ACTIVITY_WAITING) : NULL;
     if (!made) {
         free(message);
         return fail_memory();
@@ -82,9 +95,10 @@ coord_status messages_start(coord_group *group, const struct message *original, 
     if ((status = worker_exchange(group->worker, group->generation, &exchange)) ||
         (status = explain_stop(group, exchange_start(exchange, message)))) {
         free(message);
-        free(made);
+        request_free(made);
         return status;
     }
+    count_if_sent(group, original);
     *request = made;
     return COORD_OK;
 }

@@ -76,11 +76,11 @@ static coord_status queue_open(coord_group *group)
 }
 
 /* With a new request. NULL if memory ran out. */
-static struct started_call *copy_call(const struct collective *call, int ranks)
+static struct started_call *copy_call(const coord_group *group, const struct collective *call)
 {
-    size_t counts_size = call->counts ? ranks * sizeof *call->counts : 0;
+    size_t counts_size = call->counts ? group->size * sizeof *call->counts : 0;
     struct started_call *started = malloc(sizeof *started + counts_size);
-    if (!started || !(started->request = request_new())) {
+    if (!started || !(started->request = request_new(group_timeline(group), ACTIVITY_MOVING))) {
         free(started);
         return NULL;
     }
@@ -98,7 +98,7 @@ static coord_status append(coord_group *group, const struct collective *call, st
     coord_status status;
     if (!group->queue && (status = queue_open(group)))
         return status;
-    struct started_call *started = copy_call(call, group->size);
+    struct started_call *started = copy_call(group, call);
     if (!started)
         return fail_memory();
     started->all_to_all = all_to_all;
@@ -135,9 +135,12 @@ void queue_drain(coord_group *group)
         return; /* the thread is the parent's, and the call that follows says so */
     struct queue *queue = group->queue;
     pthread_mutex_lock(&queue->lock);
+    struct timeline *timeline = queue->pending ? group_timeline(group) : NULL;
+    timeline_enter(timeline, ACTIVITY_MOVING);
     while (queue->pending)
         pthread_cond_wait(&queue->is_empty, &queue->lock);
     pthread_mutex_unlock(&queue->lock);
+    timeline_leave(timeline, ACTIVITY_MOVING);
 }
 
 void queue_close(coord_group *group)

@@ -15,24 +15,35 @@ struct coord_request {
     unsigned forks; /* fork_count() in the process that started it */
     atomic_bool awaited, done;
     struct attention attention;
+    struct timeline *timeline;
+    enum activity activity;
     sem_t released; /* posted as the finishing thread's last use of the request */
     coord_status status;
     int rank;
     char error[LIMIT_MESSAGE];
 };
 
-coord_request *request_new(void)
+coord_request *request_new(struct timeline *timeline, enum activity activity)
 {
     coord_request *request = malloc(sizeof *request);
     if (!request)
         return NULL;
     request->forks = fork_count();
+    request->timeline = timeline_hold(timeline);
+    request->activity = activity;
     atomic_init(&request->awaited, false);
     atomic_init(&request->done, false);
     atomic_init(&request->attention.blocked_at, 0);
     atomic_init(&request->attention.polled_at, 0);
     sem_init(&request->released, 0, 0);
     return request;
+}
+
+void request_free(coord_request *request)
+{
+    timeline_release(request->timeline);
+    sem_destroy(&request->released);
+    free(request);
 }
 
 void request_finish(coord_request *request, coord_status status, int rank)
@@ -72,12 +83,14 @@ coord_status coord_wait(coord_request *request, int *rank)
         return fail(COORD_ERR_ARGUMENT, "the request belongs to the parent process: it does not survive fork");
     atomic_store(&request->awaited, true);
     atomic_store(&request->attention.blocked_at, clock_ms());
+    struct timeline *timeline = atomic_load(&request->done) ? NULL : request->timeline;
+    timeline_enter(timeline, request->activity);
     while (sem_wait(&request->released) && errno == EINTR)
         ;
+    timeline_leave(timeline, request->activity);
     coord_status status = request->status ? fail(request->status, "%s", request->error) : COORD_OK;
     if (rank)
         *rank = request->rank;
-    sem_destroy(&request->released);
-    free(request);
+    request_free(request);
     return status;
 }

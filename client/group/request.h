@@ -5,13 +5,17 @@
 #ifndef CLIENT_GROUP_REQUEST_H
 #define CLIENT_GROUP_REQUEST_H
 
+#include "client/base/timeline.h"
 #include "client/message/attention.h"
 
 #include <coordclient.h>
 #include <stdatomic.h>
 
 /* NULL if memory ran out. One that the program never got is freed with free(). */
-coord_request *request_new(void);
+coord_request *request_new(struct timeline *timeline, enum activity activity);
+
+/* For a request that the program has not been given. */
+void request_free(coord_request *request);
 
 /* Any thread may call it, and must then touch neither the request nor the call's buffers. A failure's message is this
  * thread's last error, as in request_finish(request, fail(...), rank). `rank` is what coord_wait gives. */

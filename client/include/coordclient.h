@@ -162,6 +162,17 @@ void coord_interrupt(coord_group *group);
  * status says why. Does not block, and is safe in any thread and in a signal handler until coord_leave begins. */
 void coord_retire(coord_group *group);
 
+typedef enum {
+    COORD_READING = 0,
+    COORD_WAITING = 1 /* for peers */
+} coord_activity;
+
+/* The job's status shows the time outside the library's calls as computing. A program that loads its own input, or
+ * polls with coord_test while it has nothing else to do, can put that between these two. Any thread may call them, as
+ * a pair; pairs may nest. They do not block. */
+void coord_activity_begin(coord_group *group, coord_activity activity);
+void coord_activity_end(coord_group *group, coord_activity activity);
+
 /* Ranks run from 0 to size - 1. Rank and size change only in coord_recover. */
 int coord_rank(const coord_group *group);
 int coord_size(const coord_group *group);

@@ -3,6 +3,7 @@
 #ifndef CLIENT_INPUT_FORMAT_H
 #define CLIENT_INPUT_FORMAT_H
 
+#include "client/base/timeline.h"
 #include "client/input/storage.h"
 #include "proto/input.pb-c.h"
 
@@ -63,8 +64,9 @@ struct dialect {
     char delimiter;
     char escape; /* of quotes; 0 if the user has not said */
     bool has_header, trusts_header;
-    size_t buffer_size;     /* the most that one read asks for, unless a record needs more */
-    struct storage storage; /* dialect_parse leaves it with only local files */
+    size_t buffer_size;        /* the most that one read asks for, unless a record needs more */
+    struct storage storage;    /* dialect_parse leaves it with only local files */
+    struct timeline *timeline; /* unless NULL, it counts the time that streams take to open and to fill */
 };
 
 /* Whether readers give rows of Parquet files in place of records. */

@@ -24,7 +24,11 @@ coord_status stream_open(struct stream *stream, const struct piece *file, const 
     stream_close(stream);
     stream->max_step = dialect->buffer_size;
     empty_window(stream, 0);
-    return source_open(&stream->source, &dialect->storage, file, dialect->format->text, &stream->offset);
+    stream->timeline = dialect->timeline;
+    timeline_enter(stream->timeline, ACTIVITY_READING);
+    coord_status status = source_open(&stream->source, &dialect->storage, file, dialect->format->text, &stream->offset);
+    timeline_leave(stream->timeline, ACTIVITY_READING);
+    return status;
 }
 
 void stream_close(struct stream *stream)
@@ -77,7 +81,9 @@ coord_status stream_fill(struct stream *stream, uint64_t most)
     }
     window->data = stream->buffer;
     size_t got;
+    timeline_enter(stream->timeline, ACTIVITY_READING);
     coord_status status = read_more(stream, stream->buffer + window->size, want, &got);
+    timeline_leave(stream->timeline, ACTIVITY_READING);
     if (status)
         return status;
     window->size += got;

@@ -7,6 +7,7 @@
 
 struct stream {
     struct source source;
+    struct timeline *timeline;
     struct window window;
     uint64_t offset; /* of the window's start */
     char *buffer;

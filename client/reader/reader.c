@@ -15,8 +15,10 @@ struct walk_setting reader_setting(coord_reader *reader, uint32_t task)
     struct share_split *shared = &share->splits[task];
     struct private_split *own = &reader->own[task - reader->first_task];
     if (own->is_used)
-        return (struct walk_setting){&share->catalog, &own->route, &own->cursor, &own->anchors, &share->lock};
-    return (struct walk_setting){&share->catalog, &shared->route, &shared->cursor, &shared->anchors, &share->lock};
+        return (struct walk_setting){&share->catalog, &own->route,  &own->cursor,
+                                     &own->anchors,   &share->lock, share->timeline};
+    return (struct walk_setting){&share->catalog,  &shared->route, &shared->cursor,
+                                 &shared->anchors, &share->lock,   share->timeline};
 }
 
 void reader_enter(coord_reader *reader, uint32_t task)
@@ -25,7 +27,7 @@ void reader_enter(coord_reader *reader, uint32_t task)
     if (task == reader->end_task)
         return;
     walk_start(&reader->walk, reader_setting(reader, task));
-    reader->progress = reader_owns(reader, task) ? &reader->share->splits[task].bytes_read : NULL;
+    reader->reported = reader_owns(reader, task) ? &reader->share->splits[task] : NULL;
 }
 
 /* Closes its files, so that the next call starts from the cursors. */
@@ -137,6 +139,7 @@ static coord_status open_reader(coord_group *group, const int *split, coord_read
         reader->is_second |= taken;
     }
     share->readers++;
+    timeline_count_readers(share->timeline, 1);
     share->second_readers += reader->is_second;
     pthread_mutex_unlock(&share->lock);
     *result = reader;
@@ -202,6 +205,7 @@ void coord_reader_close(coord_reader *reader)
         anchors_clear(&own->anchors);
     }
     share->readers--;
+    timeline_count_readers(share->timeline, -1);
     share->second_readers -= reader->is_second;
     share_release(share);
     free(reader->batch.records);

@@ -10,7 +10,7 @@ static inline coord_status read_record(coord_reader *reader)
 {
     for (; reader->task < reader->end_task; reader_enter(reader, reader->task + 1)) {
         coord_status status = walk_next(&reader->walk, &reader->last);
-        reader_report_progress(reader);
+        reader_report_progress(reader, !status);
         reader->records_given += !status;
         if (status != COORD_END)
             return status;
@@ -111,7 +111,7 @@ static void add_lines(coord_reader *reader, coord_bytes *records, size_t most)
         given[i].after.cursor.position = MIN(before.after.cursor.position + passed, walk->range.end);
     }
     walk_pass_lines(walk, bytes);
-    reader_report_progress(reader);
+    reader_report_progress(reader, count);
     batch->size += bytes;
     batch->count += count;
     reader->last.offset = given[count - 1].offset;

@@ -9,7 +9,7 @@ static coord_status next_rows(coord_reader *reader, size_t most, struct walked_r
 {
     for (; reader->task < reader->end_task; reader_enter(reader, reader->task + 1)) {
         coord_status status = walk_next_rows(&reader->walk, most, rows);
-        reader_report_progress(reader);
+        reader_report_progress(reader, status ? 0 : rows->count);
         if (status != COORD_END)
             return status;
     }

@@ -73,8 +73,8 @@ struct coord_reader {
     uint64_t records_given;    /* in this run */
     uint64_t records_consumed; /* likewise; guarded by the share's lock */
     struct walk walk;
-    _Atomic uint64_t *progress; /* where to report the walk's, or NULL */
-    struct record last;         /* its data is NULL unless one was given in this run */
+    struct share_split *reported; /* where to report the walk's progress, or NULL */
+    struct record last;           /* its data is NULL unless one was given in this run */
     struct batch batch;
     struct row_batch rows;
     struct piece counted_file;
@@ -100,10 +100,20 @@ static inline coord_status reader_begin(coord_reader *reader)
     return has_begun ? COORD_OK : reader_begin_schedule(reader);
 }
 
-static inline void reader_report_progress(coord_reader *reader)
+/* For a count that only one thread changes, which needs no locked instruction. */
+static inline void add_unshared(_Atomic uint64_t *count, uint64_t more)
 {
-    if (reader->progress)
-        atomic_store_explicit(reader->progress, reader->walk.progress, memory_order_relaxed);
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + more, memory_order_relaxed);
+}
+
+/* After the walk has given so many records. */
+static inline void reader_report_progress(coord_reader *reader, uint64_t records)
+{
+    struct share_split *split = reader->reported;
+    if (!split)
+        return;
+    atomic_store_explicit(&split->bytes_read, reader->walk.progress, memory_order_relaxed);
+    add_unshared(&split->records_ever, records);
 }
 
 static inline bool reader_owns(const coord_reader *reader, uint32_t task)

@@ -39,6 +39,8 @@ void share_release(struct share *share)
     if (!unused)
         return;
     pthread_mutex_destroy(&share->lock);
+    pthread_mutex_destroy(&share->counts_lock);
+    timeline_release(share->timeline);
     catalog_clear(&share->catalog);
     frame_free(share->schedule);
     for (uint32_t task = 0; task < share->tasks; task++) {
@@ -50,6 +52,26 @@ void share_release(struct share *share)
 }
 
 /* ---- Progress ---- */
+
+/* For a change that does not come from reading, and so leaves the count of all bytes ever read as it is. */
+static void set_bytes_read(struct share *share, struct share_split *split, uint64_t bytes)
+{
+    pthread_mutex_lock(&share->counts_lock);
+    split->bytes_ever_offset += (int64_t)(split->bytes_read - bytes);
+    split->bytes_read = bytes;
+    pthread_mutex_unlock(&share->counts_lock);
+}
+
+static void count_all_read(void *attachment, Wire__Times *times)
+{
+    struct share *share = attachment;
+    pthread_mutex_lock(&share->counts_lock);
+    for (const struct share_split *split = share->splits; split < share->splits + share->tasks; split++) {
+        times->bytes_read += (uint64_t)MAX(split->bytes_ever_offset + (int64_t)split->bytes_read, 0);
+        times->records_read += split->records_ever;
+    }
+    pthread_mutex_unlock(&share->counts_lock);
+}
 
 coord_status share_make_route(struct share *share, uint32_t task)
 {
@@ -64,7 +86,7 @@ coord_status share_make_route(struct share *share, uint32_t task)
     split->has_route = true;
     split->route_pass = split->cursor.pass;
     split->bytes_total = split->route.bytes;
-    split->bytes_read = route_progress(&split->route, split->cursor);
+    set_bytes_read(share, split, route_progress(&split->route, split->cursor));
     return COORD_OK;
 }
 
@@ -80,7 +102,7 @@ void share_place(struct share *share, uint32_t task, struct cursor cursor)
         return;
     const Wire__Stage *stage = schedule_stage(share->schedule, cursor.pass);
     /* The pass comes last, so that a heartbeat cannot report the new one with the bytes of the old. */
-    split->bytes_read = 0;
+    set_bytes_read(share, split, 0);
     split->bytes_total = spans_bytes(spans_of(spans_view(stage->spans, stage->n_spans), share->first_split + task, 1));
     split->pass = share->schedule->first_pass + cursor.pass;
 }
@@ -142,7 +164,12 @@ static void *make_share(void *group)
         return NULL;
     }
     memset(splits, 0, tasks * sizeof *splits);
-    *share = (struct share){.lock = PTHREAD_MUTEX_INITIALIZER, .group = group, .tasks = tasks, .splits = splits};
+    *share = (struct share){.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .group = group,
+                            .timeline = timeline_hold(group_timeline(group)),
+                            .counts_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .tasks = tasks,
+                            .splits = splits};
     return share;
 }
 
@@ -156,7 +183,8 @@ static void detach_share(void *attachment)
 
 coord_status share_of(coord_group *group, struct share **share)
 {
-    static const struct attachment_kind kind = {ATTACHED_SHARE, make_share, detach_share, report_progress, NULL};
+    static const struct attachment_kind kind = {ATTACHED_SHARE, make_share, detach_share, report_progress,
+                                                .count = count_all_read};
     void *attachment = NULL;
     coord_status status =
         share_tasks(group) ? worker_attachment(group->worker, &kind, group->job, &attachment) : COORD_OK;

@@ -278,7 +278,9 @@ static inline coord_status pass_shuffled(struct walk *walk, size_t *passed)
 {
     struct shuffled_walk *shuffled = walk->shuffled;
     while (shuffled->next == shuffled->ready->count) {
+        timeline_enter(walk->setting.timeline, ACTIVITY_READING);
         coord_status status = take_next_mix(walk);
+        timeline_leave(walk->setting.timeline, ACTIVITY_READING);
         if (status)
             return status;
     }
@@ -328,6 +330,8 @@ static coord_status begin(struct walk *walk)
     walk->progress = route_progress(setting->route, *setting->cursor);
     unlock(walk);
     walk->dialect = setting->catalog->dialect;
+    /* A shuffle loads in the background, and only the wait for that counts. */
+    walk->dialect.timeline = is_shuffled ? NULL : setting->timeline;
     walk->expected = (struct cursor){0};
     struct storage *storage = &walk->dialect.storage;
     if (storage->source && !walk->has_rows && !(storage->fetcher = fetcher_new(storage->source)))

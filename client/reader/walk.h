@@ -16,6 +16,7 @@ struct walk_setting {
     /* Unless NULL, it guards the route and the catalog's pieces. Whoever holds it may change the steps that the walk
      * has not claimed. */
     pthread_mutex_t *lock;
+    struct timeline *timeline; /* may be NULL */
 };
 
 /* A zeroed walk is stopped. */

@@ -69,7 +69,7 @@ static coord_status commits_of(coord_group *group, const void *state, size_t siz
         return fail(COORD_ERR_ARGUMENT, "coord_join failed: %s", error_of_join());
     if (!group || group != group->job || (size && !state))
         return fail(COORD_ERR_ARGUMENT, "commit and recover need the group from coord_join, and the state");
-    static const struct attachment_kind kind = {ATTACHED_COMMITS, commits_new, commits_free, NULL, commits_finish};
+    static const struct attachment_kind kind = {ATTACHED_COMMITS, commits_new, commits_free, .finish = commits_finish};
     void *attachment;
     coord_status status = worker_attachment(group->worker, &kind, group, &attachment);
     if (!status) {
@@ -249,10 +249,9 @@ static coord_status restore_final(coord_group *group, struct commits *commits, u
     return set_readers_back(group, commits);
 }
 
-static coord_status recover(coord_group *group, struct commits *commits, const void *state, size_t size)
+static coord_status restore_in_some_generation(coord_group *group, struct commits *commits, const void *state,
+                                               size_t size)
 {
-    if (commits->undelivered)
-        return COORD_OK;
     /* A worker's first call uses the generation that coord_join entered. */
     bool restored = !commits->has_kept && !restore(group, commits, state, size);
     while (!restored) {
@@ -265,6 +264,16 @@ static coord_status recover(coord_group *group, struct commits *commits, const v
         restored = !restore(group, commits, state, size);
     }
     return worker_note_commit(group->worker, commits->kept.number, false);
+}
+
+static coord_status recover(coord_group *group, struct commits *commits, const void *state, size_t size)
+{
+    if (commits->undelivered)
+        return COORD_OK;
+    timeline_enter(group_timeline(group), ACTIVITY_RECOVERING);
+    coord_status status = restore_in_some_generation(group, commits, state, size);
+    timeline_leave(group_timeline(group), ACTIVITY_RECOVERING);
+    return status;
 }
 
 static coord_status wrong_size(const struct commits *commits, size_t size)
@@ -376,6 +385,20 @@ static coord_status conclude(coord_group *group, struct commits *commits, const 
     return status;
 }
 
+static coord_status commit(coord_group *group, struct commits *commits, const void *state, size_t size)
+{
+    coord_status status = prepare(group, commits, size);
+    if (status == COORD_ERR_ARGUMENT)
+        return status;
+    bool regroup;
+    if (status || (status = conclude(group, commits, state, size, &regroup)))
+        return worker_fail(group->worker, WHILE_COMMITTING, status, NULL);
+    if ((status = worker_note_commit(group->worker, commits->kept.number, regroup)) || !commits->share)
+        return status;
+    status = share_rebalance(commits->share, commits->kept.parts[PART_CURSORS].data, &commits->kept.parts[PART_PLAN]);
+    return status ? worker_fail(group->worker, WHILE_COMMITTING, status, NULL) : COORD_OK;
+}
+
 coord_status coord_commit(coord_group *group, const void *state, size_t size)
 {
     struct commits *commits;
@@ -387,13 +410,8 @@ coord_status coord_commit(coord_group *group, const void *state, size_t size)
     /* After a failure the state is not to be trusted, and the spare may hold the commit to go back to. */
     if ((status = group_check(group)))
         return status;
-    if ((status = prepare(group, commits, size)) == COORD_ERR_ARGUMENT)
-        return status;
-    bool regroup;
-    if (status || (status = conclude(group, commits, state, size, &regroup)))
-        return worker_fail(group->worker, WHILE_COMMITTING, status, NULL);
-    if ((status = worker_note_commit(group->worker, commits->kept.number, regroup)) || !commits->share)
-        return status;
-    status = share_rebalance(commits->share, commits->kept.parts[PART_CURSORS].data, &commits->kept.parts[PART_PLAN]);
-    return status ? worker_fail(group->worker, WHILE_COMMITTING, status, NULL) : COORD_OK;
+    timeline_enter(group_timeline(group), ACTIVITY_COMMITTING);
+    status = commit(group, commits, state, size);
+    timeline_leave(group_timeline(group), ACTIVITY_COMMITTING);
+    return status;
 }

@@ -35,7 +35,10 @@ coord_status shared_call(coord_group *group, Wire__SharedRequest *request, int64
     Wire__Request whole = WIRE__REQUEST__INIT;
     whole.body_case = WIRE__REQUEST__BODY_SHARED;
     whole.shared = request;
-    return worker_call(group->worker, &whole, WHILE_GENERATION_LASTS, clock_ms() + ms, reply);
+    timeline_enter(group_timeline(group), ACTIVITY_WAITING);
+    coord_status status = worker_call(group->worker, &whole, WHILE_GENERATION_LASTS, clock_ms() + ms, reply);
+    timeline_leave(group_timeline(group), ACTIVITY_WAITING);
+    return status;
 }
 
 bool shared_seconds(double seconds, int64_t *ms)

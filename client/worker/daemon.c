@@ -41,6 +41,7 @@ void worker_post_heartbeat(struct worker *worker, struct session *session)
 {
     Wire__Progress reports[LIMIT_SUBGROUPS + 1], *groups[LIMIT_SUBGROUPS + 1];
     struct exchange_report messages;
+    Wire__Times times;
     size_t count = 0;
     worker_lock(worker);
     for (const struct group_links *links = first_group(worker); links; links = links->next)
@@ -53,6 +54,7 @@ void worker_post_heartbeat(struct worker *worker, struct session *session)
     if (request) {
         request->heartbeat->groups = groups;
         request->heartbeat->n_groups = count;
+        request->heartbeat->times = worker_report_times(worker, &times);
         report_messages(worker, &messages, request->heartbeat);
         for (int slot = 0; slot < ATTACHMENT_SLOTS; slot++)
             if (worker->attachments[slot].object && worker->attachments[slot].kind->report)

@@ -48,7 +48,9 @@ coord_status worker_fail(struct worker *worker, enum worker_activity activity, c
         waited_in->timed_out = true;
     bool may_ask_daemon = waited_in && session_is_connected(worker->session);
     machine_fail(&worker->machine, activity, status, coord_last_error(), clock_ms(), may_ask_daemon);
+    timeline_enter(worker->timeline, ACTIVITY_RECOVERING);
     worker_await_cause(worker);
+    timeline_leave(worker->timeline, ACTIVITY_RECOVERING);
     return worker_unlock_and_return(worker, machine_check(&worker->machine));
 }
 

@@ -21,8 +21,10 @@
 static struct worker *worker_new(void)
 {
     struct worker *worker = calloc(1, sizeof *worker);
-    if (!worker)
+    if (!worker || !(worker->timeline = timeline_new())) {
+        free(worker);
         return NULL;
+    }
     worker->forks = fork_count();
     worker->epoll = -1;
     for (int i = 0; i < WATCHED_DESCRIPTORS; i++)
@@ -50,6 +52,7 @@ static void worker_free(struct worker *worker)
     for (int i = 0; i < WATCHED_DESCRIPTORS; i++)
         descriptor_close(worker->watched[i]);
     alarm_free(worker->stopped);
+    timeline_release(worker->timeline);
     frame_free(worker->spec);
     frame_free(worker->settings.spec);
     pthread_cond_destroy(&worker->changed);
@@ -126,6 +129,8 @@ static coord_status join(struct worker *worker, const coord_options *options, st
     status = generation_enter(worker, links, deadline, place);
     if (status == COORD_END)
         return fail(COORD_ERR_REFUSED, "the job has finished its work and needs no more workers");
+    if (!status)
+        timeline_start(worker->timeline);
     return status;
 }
 
@@ -162,7 +167,9 @@ coord_status worker_leave(struct worker *worker)
 {
     coord_status status = COORD_OK;
     if (worker->session) {
+        timeline_enter(worker->timeline, ACTIVITY_COMMITTING);
         status = finish_attachments(worker);
+        timeline_leave(worker->timeline, ACTIVITY_COMMITTING);
         worker_post_heartbeat(worker, worker->session); /* the last word on our progress */
         worker_lock(worker);
         machine_leave(&worker->machine);

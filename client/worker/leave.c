@@ -63,14 +63,18 @@ void worker_send_leave(struct worker *worker)
     bool done = worker->leave == LEAVE_ACKNOWLEDGED;
     const Wire__Request *to_daemon = machine_leave_request(&worker->machine, false, &direct);
     const Wire__Request *to_launcher = machine_leave_request(&worker->machine, true, &relayed);
+    Wire__Times counted, *times = worker_report_times(worker, &counted);
     worker_unlock(worker);
     if (done || !to_launcher)
         return;
 
     struct cause last_error;
     cause_set(&last_error, COORD_OK, -1, "%s", coord_last_error());
-    if (to_daemon)
+    to_launcher->leave->times = times;
+    if (to_daemon) {
+        to_daemon->leave->times = times;
         to_daemon->leave->last_error = last_error.message;
+    }
     int wait_ms = session_is_connected(worker->session) ? LEAVE_MS : LEAVE_DOWN_MS;
     done = to_daemon && !session_call(worker->session, to_daemon, clock_ms() + wait_ms, -1, NULL);
     worker_lock(worker);

@@ -88,7 +88,8 @@ static coord_status open_team(struct worker *worker, struct group_links *links, 
                                .local_rank = (int)placement->local_rank,
                                .local_size = (int)placement->local_size,
                                .job_rank = worker->generation->self.rank,
-                               .timeout_ms = worker->settings.timeout_ms};
+                               .timeout_ms = worker->settings.timeout_ms,
+                               .timeline = worker->timeline};
     struct team *team = NULL;
     coord_status status = team_open(&shape, list->team, list->data_count, worker->generation->alarm, deadline, &team);
     worker_lock(worker);
@@ -143,9 +144,11 @@ void links_close(struct worker *worker, struct group_links *links, bool leaving)
     bool goodbye = leaving && machine_departs_cleanly(&worker->machine);
     struct team *team = links->team;
     links->team = NULL;
-    worker_unlock(worker);
     if (team)
         team_progress(team, &progress);
+    worker->closed_teams_operations += progress.operations;
+    worker->closed_teams_bytes += progress.bytes;
+    worker_unlock(worker);
     team_close(team, goodbye);
 
     worker_lock(worker);

@@ -42,6 +42,8 @@ struct worker {
     Wire__Identity identity;
     int epoll, watched[WATCHED_DESCRIPTORS];
     struct alarm *stopped; /* raised once the worker will enter no other generation */
+    struct timeline *timeline;
+    _Atomic uint64_t message_bytes; /* sent */
 
     /* Set by signal handlers. */
     atomic_bool interrupted, retiring;
@@ -53,6 +55,7 @@ struct worker {
     struct machine machine;
     struct generation *generation; /* NULL between two */
     Wire__JobSpec *spec;
+    uint64_t closed_teams_operations, closed_teams_bytes;
     enum {
         LEAVE_NOT_DUE,
         LEAVE_DUE,
@@ -86,6 +89,9 @@ coord_status worker_unlock_and_return(struct worker *worker, const struct cause 
 
 /* failure.c. Needs the lock. Waits until the cause that the machine suspects is confirmed or replaced. */
 void worker_await_cause(struct worker *worker);
+
+/* times.c. Needs the lock. Fills in `times` and returns it, or NULL before the worker has joined. */
+Wire__Times *worker_report_times(struct worker *worker, Wire__Times *times);
 
 /* daemon.c */
 struct session_hooks worker_hooks(struct worker *worker);

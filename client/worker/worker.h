@@ -50,6 +50,10 @@ const Wire__JobSpec *worker_spec(const struct worker *worker);
 const Wire__Identity *worker_identity(const struct worker *worker);
 const coord_source *worker_source(const struct worker *worker); /* NULL if it has none */
 int64_t worker_timeout_ms(const struct worker *worker);
+struct timeline *worker_timeline(const struct worker *worker);
+
+/* Adds to the bytes that it has moved. Any thread may call it. */
+void worker_count_sent(struct worker *worker, uint64_t bytes);
 
 /* True in the child of a fork, where the worker must be neither used nor freed. Async-signal-safe. */
 bool worker_is_inherited(const struct worker *worker);
@@ -71,6 +75,7 @@ struct attachment_kind {
     void (*free)(void *attachment);
     void (*report)(void *attachment, Wire__Heartbeat *heartbeat); /* in the session's thread; may be NULL */
     coord_status (*finish)(void *attachment);                     /* as a worker leaves with no failure; may be NULL */
+    void (*count)(void *attachment, Wire__Times *times); /* adds what it has read, in any thread; may be NULL */
 };
 
 /* Gives the worker's one object of that kind, which the first call makes. Any thread may call it. */

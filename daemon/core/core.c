@@ -16,6 +16,7 @@
 #include "daemon/core/settle.h"
 #include "daemon/core/shared/shared.h"
 #include "daemon/core/status.h"
+#include "daemon/core/timing/timing.h"
 #include "daemon/core/vw_node.h"
 #include "daemon/core/watch.h"
 #include "daemon/core/worker.h"
@@ -282,6 +283,7 @@ core_time core_tick(struct core *core, core_time now)
         struct job *job;
         DL_FOREACH (core->open, job) {
             shared_sweep(core, job);
+            timing_sweep(job);
             job_mark_changed(job);
         }
     }

@@ -12,6 +12,7 @@
 #include "daemon/core/shared/shared.h"
 #include "daemon/core/standing.h"
 #include "daemon/core/status.h"
+#include "daemon/core/timing/timing.h"
 #include "daemon/core/watch.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
@@ -42,6 +43,7 @@ static void add_to_history(struct job *job, const Wire__Cause *cause)
     Wire__GenerationStatus entry = WIRE__GENERATION_STATUS__INIT;
     entry.generation = job->generation;
     entry.size = job->size;
+    entry.started_ms = record->timing ? record->timing->generation_started_ms : 0;
     entry.ended_ms = job->core->now;
     entry.cause = (Wire__Cause *)cause;
     record->history = must(realloc(record->history, (record->n_history + 1) * sizeof *record->history));
@@ -169,6 +171,7 @@ static void forget_gone_seat(struct seat *seat)
     struct job *job = seat->job;
     if (seat_is_launched(seat) && !seat->record->exited && !policy_replaces(job))
         job->record->exits.data[seat_process(seat)] = seat->state == SEAT_LOST ? PROCESS_EVICTED : PROCESS_RETIRED;
+    timing_note_gone(seat);
     core_erase(job->core, job->id, RECORD_WORKER, seat->key);
     seat_remove(seat);
 }
@@ -226,6 +229,7 @@ void generation_open(struct job *job)
         mark_how_it_enters(ranks[rank], rank, any_is_established);
     if (job->generation)
         status_note_new_ranks(ranks, size, last_in_history(job));
+    timing_open_generation(job);
     forget_generation(job);
     job->ranks = ranks;
     job->size = size;
@@ -292,6 +296,7 @@ void job_end(struct job *job, enum job_phase outcome, const Wire__Cause *cause)
     if (outcome == JOB_SUCCEEDED)
         set_text(&job->late, NULL);
     job->record->summary = job_summarise(job); /* while it can still say who was missing */
+    timing_end(job, job->record->summary->timing);
     job->phase = outcome;
     warn_of_idle_balance(job);
     job->record->ended_ms = core->now;

@@ -11,6 +11,7 @@
 #include "daemon/core/plan/input.h"
 #include "daemon/core/search.h"
 #include "daemon/core/shared/shared.h"
+#include "daemon/core/timing/timing.h"
 #include "proto/base/text.h"
 #include "proto/frame.h"
 #include "proto/topology.h"
@@ -68,6 +69,7 @@ static Wire__JobStatus *summarise_open(const struct job *job)
     }
     Wire__JobStatus *summary = must(frame_copy(&status));
     summary->rounds = shared_status(job);
+    summary->timing = timing_summarise(job);
     return summary;
 }
 
@@ -164,6 +166,7 @@ static Wire__WorkerStatus *describe_worker(const struct core *core, const struct
     if (retirement && retirement->obstacle)
         text_append(retiring, sizeof retiring, "cannot: %s", retirement->obstacle);
     status.retiring = retirement && retirement->granted ? "at the next commit" : retiring;
+    status.times = record->times;
     if (progress) {
         status.operations = progress->operations;
         status.call = text_printable(call, sizeof call, progress->call, strlen(progress->call));
@@ -321,6 +324,7 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
         if (!jobs[0]->outline && !asked->page) {
             add_missing_progress(job, jobs[0]);
             add_generations(job, jobs[0]);
+            timing_add_detail(job, jobs[0]->timing);
             add_drained_hosts(job, jobs[0]);
         }
     } else {
@@ -352,6 +356,9 @@ void core_totals(const struct core *core, struct core_totals *totals)
     DL_FOREACH (core->open, job) {
         totals->jobs_forming += job->phase == JOB_FORMING;
         totals->jobs_running += job_is_at_work(job);
+        struct finding finding;
+        if (timing_find(job, &finding))
+            totals->jobs_with_finding[finding.kind]++;
         totals->jobs_recovering += job->generation && !job_is_at_work(job);
         for (const struct seat *seat = job->seats; seat; seat = seat->hh.next) {
             bool present = is_present(seat);

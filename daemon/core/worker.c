@@ -7,6 +7,7 @@
 #include "daemon/core/load.h"
 #include "daemon/core/members.h"
 #include "daemon/core/retiring.h"
+#include "daemon/core/timing/timing.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 
@@ -44,6 +45,7 @@ static void keep_progress(struct seat *seat, const Wire__Heartbeat *heartbeat)
 {
     Wire__Heartbeat progress = *heartbeat;
     progress.cause = NULL;
+    progress.times = NULL;
     progress.n_unlinked = 0;
     frame_free(seat->record->progress);
     seat->record->progress = NULL;
@@ -63,6 +65,7 @@ void handle_heartbeat(struct core *core, struct core_client *client, const Wire_
     if (seat && seat_is_live(seat))
         note_missing_placement(seat, heartbeat->generation);
     if (seat && seat_is_live(seat) && heartbeat->generation == seat->job->generation && is_within_limits(heartbeat)) {
+        timing_note_report(seat, heartbeat->times);
         keep_progress(seat, heartbeat);
         job_note_commit(seat->job, heartbeat->commit);
         note_balance(seat, heartbeat);
@@ -147,6 +150,8 @@ void handle_leave(struct core *core, struct core_client *client, const Wire__Req
     }
     if (seat) {
         job_mark_changed(seat->job);
+        if (seat_is_live(seat))
+            timing_note_report(seat, leave->times);
         if (seat->state == SEAT_WAITING)
             leave_before_entering(seat, leave->cause);
         else if (seat_is_live(seat) && leave->cause)

@@ -125,6 +125,17 @@ def test_coordctl_works_with_the_other_daemon(sandbox, old, tmp_path, data, reco
     assert "no longer needed" in ours.ctl(daemon, "wait", job, status=1).stderr
 
 
+@pytest.mark.parametrize("worker_is_old", [True, False], ids=["old workers", "old daemon"])
+def test_a_job_with_a_part_of_an_old_release_shows_no_times(sandbox, old, data, records, worker_is_old):
+    build, daemons = (old, NEW) if worker_is_old else (NEW, old)
+    daemon = daemons.daemon(sandbox)
+    job = NEW.create(daemon, 4, "--input", data)
+    finish(daemon, job, build.team(daemon, job, 4), records)
+    seen = json.loads(NEW.ctl(daemon, "status", job, "--json").stdout)["jobs"][0]
+    assert seen["timing"] is None and [worker["times"] for worker in seen["workers"]] == [None] * 4
+    assert "Time spent" not in NEW.ctl(daemon, "status", job).stdout
+
+
 def test_drain_says_that_the_daemon_is_too_old(sandbox, oldest):
     assert "needs a daemon of release 0.2.0" in oldest.daemon(sandbox).ctl("drain", "host0", status=1).stderr
 

@@ -11,6 +11,7 @@ from typing import Final, overload
 import numpy as np
 
 from . import _signals, _source
+from ._activity import READING, Activity
 from ._arrays import Array, Buffer, address, raw, writable, write_back
 from ._collectives import Collectives
 from ._dataset import Dataset
@@ -76,6 +77,14 @@ class Group(Collectives, Messages, SharedState):
         self._root.call_if_open(lib.coord_retire)
 
     @property
+    def reading(self) -> Activity:
+        """For input that the program loads itself, so that the job's status shows that time as reading.
+
+        Use it as `with group.reading:`, or around a loader, as in `for batch in group.reading(loader):`.
+        """
+        return Activity(self._root, READING)
+
+    @property
     def job_id(self) -> int:
         return int(self._handle.call(lib.coord_job_id))
 
@@ -114,9 +123,8 @@ class Group(Collectives, Messages, SharedState):
                 check(lib.coord_reader_open(group, byref(pointer)))
             else:
                 check(lib.coord_reader_open_split(group, integer(split, "split"), byref(pointer)))
-            return Reader(
-                Handle("reader", pointer, lib.coord_reader_close, self._root), self._progress, split is not None
-            )
+            handle = Handle("reader", pointer, lib.coord_reader_close, self._root)
+            return Reader(handle, self._progress, split is not None, self.reading)
 
     def dataset(self) -> Dataset:
         """Begins a data set that the workers of each host will share."""

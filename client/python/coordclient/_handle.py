@@ -51,11 +51,11 @@ class Handle(_native.Handle):
         finally:
             self.release()
 
-    def call_if_open(self, function: Callable[[c_void_p], object]) -> None:
+    def call_if_open(self, function: Callable[..., object], *arguments: object) -> None:
         """For a function that never blocks. This call never frees the object, so a signal's handler may make it."""
         with _counting:
             if not self.is_closed:
-                function(self.pointer)
+                function(self.pointer, *arguments)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

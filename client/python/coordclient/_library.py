@@ -164,6 +164,8 @@ SIGNATURES = {
     "abort_job": "vps",
     "interrupt": "vp",
     "retire": "vp",
+    "activity_begin": "vpi",
+    "activity_end": "vpi",
     "rank": "ip",
     "size": "ip",
     "job_id": "up",

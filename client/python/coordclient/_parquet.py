@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._activity import Activity
 from ._batch import Delivery, Position, RecordBatch
 from ._library import Code, Error, check, coord_position, coord_row_batch, coord_row_group, coord_row_run, lib, memory
 
@@ -76,7 +77,8 @@ class ParquetRows:
     The rows of the library's last batch wait here until they are given, so a failure to decode them loses none.
     """
 
-    def __init__(self, described: bytes) -> None:
+    def __init__(self, described: bytes, as_reading: Activity) -> None:
+        self._as_reading = as_reading
         self._tables = tables()
         self.table = self._tables.Table(described)
         self._schema = self.table.schema
@@ -108,7 +110,8 @@ class ParquetRows:
                 return None
         if self._decoded is None:
             try:
-                self._decoded = self._decode_shuffled() if self._batch.order else self._decode(self._runs())
+                with self._as_reading:
+                    self._decoded = self._decode_shuffled() if self._batch.order else self._decode(self._runs())
             except BaseException:
                 self._forget_decoded()
                 raise

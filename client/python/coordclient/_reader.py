@@ -12,6 +12,7 @@ from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple, NoReturn, TypeVar, overload
 
 from . import _native
+from ._activity import Activity
 from ._batch import POSITION_SIZE, Batch, Delivery, Position, RecordBatch
 from ._handle import LOADER_ADVICE, Handle
 from ._library import Code, Error, check, coord_bytes, coord_position, copy_bytes, integer, lib
@@ -39,9 +40,10 @@ class Range(NamedTuple):
 class Reader(_native.Records):
     """Iterates over records: the file's own bytes, without the line end. From Group.reader."""
 
-    def __init__(self, handle: Handle, progress: Progress, is_one_split: bool) -> None:
+    def __init__(self, handle: Handle, progress: Progress, is_one_split: bool, counted: Activity) -> None:
         super().__init__(handle)
         self._handle, self._is_one_split = handle, is_one_split
+        self._as_reading = counted  # for the time that Python spends on input
         self._reading = Reading(progress)
         self._says_consumed = False
         self._stale_threads: set[threading.Thread] = set()  # whose loops would take records from the loops after them
@@ -117,7 +119,7 @@ class Reader(_native.Records):
         described = coord_bytes()
         with self._handle as reader:
             if not self._parquet and check(lib.coord_reader_schema(reader, byref(described))):
-                self._parquet = ParquetRows(copy_bytes(described.data, described.size))
+                self._parquet = ParquetRows(copy_bytes(described.data, described.size), self._as_reading)
         return self._parquet
 
     @property
@@ -178,6 +180,8 @@ class Reader(_native.Records):
                 ready = coming if coming and is_expected else pool.submit(prepare, copy(*given))
                 expected = self._peek_batch(size, schema)
                 coming = pool.submit(prepare, copy(*expected)) if expected else None
+                with self._as_reading:
+                    ready.exception()  # waits
                 yield ready.result()
 
     def _peek_batch(self, size: int, schema: Any) -> tuple[Any, Position] | None:

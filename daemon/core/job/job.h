@@ -165,6 +165,19 @@ struct announcement {
     bool probe;   /* send a heartbeat now */
 };
 
+/* What a job had done at some time. */
+struct job_work {
+    core_time at; /* 0 if unset */
+    uint64_t bytes_read, records_read, operations;
+};
+
+/* For rates and the history; see timing.c. */
+struct job_pace {
+    core_time reported_at; /* when times last came from a worker */
+    core_time saved_at;
+    struct job_work older, newer; /* rates are measured from the older */
+};
+
 struct job {
     struct core *core;
     uint64_t id;
@@ -204,6 +217,7 @@ struct job {
     /* By node of Vowpal Wabbit: when it was last seen at work on its first pass, or 0. NULL until one has been. */
     core_time *worked_at;
     Wire__Feeding feeding;
+    struct job_pace pace;
 
     /* What has gone wrong in the present generation. */
     Wire__Cause *failure;      /* the first */

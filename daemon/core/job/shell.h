@@ -74,7 +74,23 @@ struct core_caller {
 };
 
 /* Totals for monitoring. The counters start from 0 with each core. */
+/* The kinds of finding, which say what holds a job back. */
+enum finding_kind {
+    FINDING_SLOW_RANK,
+    FINDING_UNEVEN_INPUT,
+    FINDING_SLOW_INPUT,
+    FINDING_SLOW_NETWORK,
+    FINDING_SLOW_COMMITS,
+    FINDING_KINDS
+};
+
 struct core_totals {
+    /* What all workers have reported since the daemon started. */
+    struct {
+        double computing, reading, waiting, moving, committing, recovering;
+    } worker_seconds;
+    uint64_t bytes_read, records_read, bytes_moved;
+    uint64_t jobs_with_finding[FINDING_KINDS]; /* of the open ones */
     uint64_t clients, workers, workers_late, workers_unresponsive;
     uint64_t jobs_forming, jobs_running, jobs_recovering;
     uint64_t jobs_created, jobs_succeeded, jobs_failed, jobs_cancelled, jobs_unknown, jobs_released;

@@ -187,7 +187,7 @@ class Elastic:
         progress, root = self._commits.progress, 0
         self._gradients.has_statistics = False
         with seeded(progress.random_seed, self._group.rank, progress.steps):
-            for share in source.shares(self._group, progress.epoch, progress.batch):
+            for share in self._group.reading(source.shares(self._group, progress.epoch, progress.batch)):
                 root = share.busiest_rank
                 step = _Step(share)
                 yield from self._run_step(step)

@@ -119,7 +119,7 @@ class ReaderLoader(DataLoader):
             reading.has_loader_loop = True
             if not (pending := self.sampler.pending()):
                 return
-            for prepared in super().__iter__():
+            for prepared in reader._as_reading(super().__iter__()):
                 reader.consumed(pending.popleft())
                 left = len(pending), reader._count_given()
                 yield prepared

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .._activity import WAITING, Activity
 from .._calls import Kind
 from .._group import Group
 from .._library import Error
@@ -59,7 +60,8 @@ class ProcessGroup(dist.ProcessGroup):
         def give_up() -> None:
             group.abort(f"a call timed out after {time_limit:g} s, the timeout of its process group")
 
-        self._collectives, self._sends, self._receives = (Backlog(time_limit, give_up) for _ in range(3))
+        waiting = Activity(group._root, WAITING)
+        self._collectives, self._sends, self._receives = (Backlog(time_limit, give_up, waiting) for _ in range(3))
 
     def getBackendName(self) -> str:
         return NAME

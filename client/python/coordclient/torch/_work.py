@@ -9,6 +9,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from .._activity import Activity
 from .._calls import Request
 from .._library import Code, Error
 
@@ -70,7 +71,8 @@ class Work(Finished):
             waited = time.monotonic() - start
             if waited >= seconds:
                 return False
-            time.sleep(min(waited / 8, LONGEST_PAUSE))
+            with self._backlog.waiting:
+                time.sleep(min(waited / 8, LONGEST_PAUSE))
         return True
 
     def _settle(self) -> None:
@@ -129,7 +131,8 @@ class Work(Finished):
 class Backlog:
     """Holds started calls until they have finished, since the program may drop their Work."""
 
-    def __init__(self, time_limit: float | None, give_up: Callable[[], None]) -> None:
+    def __init__(self, time_limit: float | None, give_up: Callable[[], None], waiting: Activity) -> None:
+        self.waiting = waiting  # counts the pauses between two looks at a call
         self.time_limit = time_limit  # in seconds, if the library's own timeout is not the one that was asked for
         self.give_up = give_up  # makes the calls fail
         self.works: dict[Work, None] = {}  # oldest first
