@@ -70,10 +70,10 @@ def test_slow_input_is_named(daemon, tmp_path, records, slow, order):
 def test_a_slow_link_is_named(hosts, floats):
     daemon = hosts.daemon()
     prefixes = [hosts.add(host) for host in (1, 2, 3)]
-    hosts.shape(3, "8mbit" if floats < 100_000 else "80mbit")
+    hosts.shape(3, "4mbit" if floats < 100_000 else "80mbit")
     layout = [prefixes[0], *prefixes]  # the first host's two ranks share memory
     job, _ = train(daemon, [dict(prefix=each, floats=floats, compute_ms=5, steps_in_pass=1) for each in layout])
-    assert verdict(job) == ("slow_network", -1), job["workers"]
+    assert verdict(job) == ("slow_network", -1), str([worker["times"] for worker in job["workers"]])
 
 
 def test_an_uneven_share_is_not_taken_for_a_slow_rank(daemon, tmp_path):

@@ -125,6 +125,14 @@ START_TEST(a_slow_network_needs_several_hosts)
     ck_assert_str_eq(sentence(), "");
 }
 
+START_TEST(the_ends_of_a_slow_link_also_wait_for_each_other)
+{
+    make_job(2, TIMES(.computing = 6, .waiting = 49, .moving = 45));
+    ck_assert_ptr_nonnull(strstr(sentence(), "the network is the limit: workers spent up to 45%"));
+    make_job(2, TIMES(.computing = 40, .waiting = 30, .moving = 30));
+    ck_assert_str_eq(sentence(), "");
+}
+
 START_TEST(waits_too_short_to_time_are_not_blamed_on_the_network)
 {
     make_job(4, TIMES(.computing = 1, .moving = 9));
@@ -205,6 +213,7 @@ Suite *suite(void)
     tcase_add_test(cases, the_only_rank_with_input_has_an_uneven_share);
     tcase_add_loop_test(cases, slow_input_of_one_rank_or_of_all, 0, 2);
     tcase_add_test(cases, a_slow_network_needs_several_hosts);
+    tcase_add_test(cases, the_ends_of_a_slow_link_also_wait_for_each_other);
     tcase_add_test(cases, waits_too_short_to_time_are_not_blamed_on_the_network);
     tcase_add_test(cases, checkpoints_are_not_taken_for_a_slow_rank);
     tcase_add_test(cases, a_lack_of_cores_is_named_only_if_one_host_has_it);

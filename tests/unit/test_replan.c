@@ -232,7 +232,7 @@ static bool advance(struct world *world, uint32_t split, uint64_t steps)
         struct anchors anchors = {0};
         struct walk walk = {0};
         load_route(world, split, &catalog, &route);
-        walk_start(&walk, (struct walk_setting){&catalog, &route, cursor, &anchors, NULL});
+        walk_start(&walk, (struct walk_setting){&catalog, &route, cursor, &anchors, NULL, NULL});
         struct record record;
         coord_status status = COORD_OK;
         while (steps && (steps--, !(status = walk_next(&walk, &record)))) {

@@ -17,6 +17,7 @@
 #define NOTABLE_RATIO 1.5   /* between one rank and the median; healthy ranks differ by a few percent */
 #define NOTABLE_SHARE 0.2   /* of the time, that one rank costs the others */
 #define MAIN_SHARE 0.5      /* of the time, that an activity of all ranks takes */
+#define LEAST_MOVING 0.25   /* see find_slow_network */
 #define LARGEST_RATIO 100.0 /* beyond it the median is too small to divide by */
 
 typedef double measure(const Wire__Times *times);
@@ -255,12 +256,15 @@ static bool find_slow_input(const struct finding_facts *facts, struct finding *f
     return true;
 }
 
-/* The ranks beside a slow link see data trickle. The others see only that their peers are late. */
+/* The ranks beside a slow link see data trickle. The others see only that their peers are late. So do the
+ * two ends for about half the time, as each waits for the other to take in what it has sent; if the ranks do little
+ * else, a smaller share of moving therefore suffices. */
 static bool find_slow_network(const struct finding_facts *facts, struct finding *finding)
 {
     const Wire__Times *times = &facts->ranks[rank_with_most(facts, moving_with_core)].times;
     const Wire__Times *busiest = &facts->ranks[rank_with_most(facts, times_busy_share)].times;
-    if (!spans_hosts(facts) || moving_with_core(times) < MAIN_SHARE || times_busy_share(busiest) > MAIN_SHARE)
+    double enough = MIN(MAX(2 * times_busy_share(busiest), LEAST_MOVING), MAIN_SHARE);
+    if (!spans_hosts(facts) || moving_with_core(times) < enough || times_busy_share(busiest) > MAIN_SHARE)
         return false;
     begin(finding, facts, FINDING_SLOW_NETWORK, -1);
     SAY(finding,
