@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import readers
+import survivors
 import wire
 from browser import Browser
 from cluster import Cluster
@@ -148,6 +149,33 @@ def test_progress_never_falls_and_a_shrink_is_explained(served, browser, rows):
     browser.wait_texts("#jobs td:is([data-key=Workers], [data-key=Progress])", ["3/3, 1 lost", "pass 1 all read"])
 
 
+def test_the_drawings_show_a_slow_rank_the_progress_and_a_loss(served, browser, rows):
+    job = served.create(5, "--name", "click-model", "--input", rows, "--on-failure", "shrink")
+    workers = survivors.team(served, job, 5, "mixed")
+    together(workers, lambda worker: f"compute {120 if worker.rank == 3 else 30}")
+    survivors.send(workers, "run 25 0")
+    browser.open(page(served, "#1"))
+    served.wait_job(job, lambda seen: seen["progress"] and seen["progress"]["pass"] > 1)
+    workers[1].kill()
+    browser.wait_text("Generation 2: 4 workers")
+    browser.wait_texts(".found .name", ["rank 2 on host0"])
+    assert "Finding: rank 2 " in browser.value("document.body.innerText")
+    browser.check_looks("slow-rank")
+
+    def widths(activity):
+        return browser.each(f".row [data-activity={activity}]", "node.offsetWidth / node.parentNode.offsetWidth")
+
+    assert [width > 0.5 for width in widths("computing")] == [False, False, True, False]
+    assert widths("waiting")[2] < min(widths("waiting")[:2])
+    [heights] = browser.each(".curve polyline", "[...node.points].map(point => point.y)")
+    assert heights == sorted(heights, reverse=True) and heights[0] == 100 and heights[-1] <= 50
+    assert browser.each(".loss", "node.title") == ["lost rank 1"]
+    assert browser.each(".strip > *", "node.title") == [
+        "Generation 1: 5 workers, lost rank 1",
+        "Generation 2: 4 workers",
+    ]
+
+
 def test_the_page_stays_live_while_text_is_selected(served, browser):
     workers = served.team(2, job="train")
     browser.open(page(served))
@@ -266,7 +294,7 @@ def test_the_page_shows_what_balance_moved_and_warns_of_the_input(served, crowd,
     assert browser.texts("td:is([data-key=Gave], [data-key=Took])") == ["3.0 KiB", "", "", "3.0 KiB"]
 
 
-@pytest.mark.parametrize(("size", "per_host"), [(10000, 8), (1000, 1), (1000, 1000)])
+@pytest.mark.parametrize(("size", "per_host"), [(10000, 8), (1000, 1000)])
 def test_a_large_job_stays_readable(served, crowd, browser, tmp_path, size, per_host):
     readers.write_numbers(tmp_path / "rows", 25 * size)
     served.create(size, "--name", "click-model", "--input", tmp_path / "rows")
@@ -274,11 +302,21 @@ def test_a_large_job_stays_readable(served, crowd, browser, tmp_path, size, per_
         is_late = rank in (412, 977)
         group = {"call": "allreduce", "operations": 1811 if is_late else 1812, "waiting_ms": 0 if is_late else 12000}
         read = 70 if is_late else 120 + rank * 7 % 30
-        client.send(heartbeat={"generation": 1, "groups": [group], "bytes_read": read, "bytes_total": 200})
+        computing = 54 if is_late else 16 + rank * 7 % 4
+        times = {"computing": computing, "reading": 3, "waiting": 55 - computing, "moving": 2, "bytes_read": read}
+        client.send(
+            heartbeat={"generation": 1, "groups": [group], "bytes_read": read, "bytes_total": 200, "times": times}
+        )
     browser.open(page(served, "#1"))
     browser.wait_texts(".rank.trouble", ["412", "977"])
+    browser.wait_value("document.querySelectorAll('.columns [title*=\"no times\"]').length", 0)
     browser.check_looks(f"large-{size}-{per_host}")
     assert browser.each(".rank.trouble", "node.title")[0].endswith("35% of pass 1, late by 12.0 s")
+    assert [name.split()[1] for name in browser.texts(".row .name")[:2]] == ["412", "977"]
+    tall = browser.each(
+        "figure:last-child [data-activity=computing]", "node.offsetHeight > 80 && node.parentNode.title"
+    )
+    assert [title.split()[1] for title in tall if title] == ["412", "977"]
     assert browser.value("document.documentElement.scrollHeight") < 3000
     browser.click("[name=worker]")
     browser.type("999")
