@@ -36,6 +36,8 @@ bool space_open(struct space *space, const char *path)
         (space->log = open(log, O_WRONLY | O_CREAT | O_CLOEXEC, 0600)) < 0)
         return false;
     space->capacity = available(space->file) + allocated(space->file) + allocated(space->log);
+    struct statvfs status;
+    space->total = fstatvfs(space->file, &status) ? 0 : status.f_blocks * status.f_frsize;
     return true;
 }
 
@@ -49,7 +51,8 @@ void space_close(struct space *space)
 
 uint64_t space_reserve_size(const struct space *space, uint64_t state_size)
 {
-    uint64_t wanted = MIN(MAX(state_size, LEAST_RESERVE), MOST_RESERVE);
+    uint64_t in_steps = state_size / LEAST_RESERVE * LEAST_RESERVE; /* or each commit would have to allocate */
+    uint64_t wanted = MIN(MAX(in_steps, LEAST_RESERVE), MOST_RESERVE);
     return space->file < 0 ? wanted : MIN(wanted, space->capacity / RESERVE_PART);
 }
 

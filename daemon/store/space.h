@@ -11,6 +11,7 @@
 struct space {
     int file, log;     /* -1 for a state in memory */
     uint64_t capacity; /* what the state could have had of its file system when it was opened */
+    uint64_t total;    /* the size of that file system; 0 if it tells none */
 };
 
 /* What SQLite says of the state, in bytes. */

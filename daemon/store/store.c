@@ -22,10 +22,12 @@
 #include <unistd.h>
 
 /* Step n brings a file of version n to version n + 1. Steps are only ever added. A release that changes the meaning of
- * a record adds one too, even an empty one, so that older releases refuse the file. */
+ * a record adds an empty one, so that older releases refuse the file. An empty step is taken together with the first
+ * change that is stored, so a state on a full disk still opens. */
 static const char *const MIGRATIONS[] = {
     "CREATE TABLE records (job INTEGER NOT NULL, kind INTEGER NOT NULL, key INTEGER NOT NULL, data BLOB NOT NULL,"
     " PRIMARY KEY (job, kind, key))",
+    "", /* jobs have owners and revisions, and a plan may be several records */
 };
 
 enum {
@@ -36,6 +38,10 @@ enum {
     LOG_PAGES = 1000,            /* SQLite's own default, at which the log is moved into the file */
 };
 
+/* Other programs may have filled the disk just for now. A budget from what they left would erase the history of jobs,
+ * and would still refuse new ones after the disk had been cleared. */
+#define LEAST_CAPACITY (UINT64_C(3) << 30)
+
 #define RESTORE \
     "bring back a back-up with 'coordinatord --restore FILE', or start with no jobs after 'coordinatord --reset'"
 
@@ -45,6 +51,7 @@ struct store {
     sqlite3_stmt *put, *erase[SELECTIONS], *tail, *erase_tail;
     sqlite3_stmt *freeze; /* a query left unfinished: while there is one, SQLite cannot move its log into the file */
     bool failed;          /* since the last commit */
+    bool is_stamped;      /* a commit has marked the file as of this version */
     struct space space;
     int page_size;
     struct extent extent; /* as of the last commit */
@@ -104,7 +111,8 @@ static bool stamp(struct store *store, int version)
 static bool migrate(struct store *store, int version)
 {
     for (; version < VERSION; version++)
-        if (!stamp(store, version + 1) || !run(store, MIGRATIONS[version]) || !run(store, "COMMIT"))
+        if (*MIGRATIONS[version] &&
+            !(stamp(store, version + 1) && run(store, MIGRATIONS[version]) && run(store, "COMMIT")))
             return false;
     return true;
 }
@@ -274,9 +282,22 @@ static void bind_place(sqlite3_stmt *statement, uint64_t job, uint32_t kind, uin
     sqlite3_bind_int64(statement, 3, (int64_t)flip(key));
 }
 
+static bool begin(struct store *store)
+{
+    return store->is_stamped ? run(store, "BEGIN") : stamp(store, VERSION);
+}
+
+static bool commit(struct store *store)
+{
+    if (!run(store, "COMMIT"))
+        return false;
+    store->is_stamped = true;
+    return keep_reserve(store);
+}
+
 static void change(struct store *store, sqlite3_stmt *statement)
 {
-    if (!store->failed && (!sqlite3_get_autocommit(store->db) || run(store, "BEGIN")))
+    if (!store->failed && (!sqlite3_get_autocommit(store->db) || begin(store)))
         check(store, sqlite3_step(statement));
     sqlite3_reset(statement);
 }
@@ -341,7 +362,7 @@ static uint64_t room_for_records(void *context)
 
 uint64_t store_capacity(const struct store *store)
 {
-    return store->space.capacity;
+    return MAX(store->space.capacity, MIN(store->space.total, LEAST_CAPACITY));
 }
 
 bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit, void *argument)
@@ -408,7 +429,7 @@ bool store_commit(struct store *store)
 {
     store->knows_room = false;
     store->written = 0;
-    if (!store->failed && (sqlite3_get_autocommit(store->db) || (run(store, "COMMIT") && keep_reserve(store)))) {
+    if (!store->failed && (sqlite3_get_autocommit(store->db) || commit(store))) {
         if (store->freeze)
             thaw_if_short_of_room(store);
         return true;
