@@ -67,6 +67,8 @@ static void prepare_process(void)
     signal(SIGXFSZ, SIG_IGN);
     /* Left to itself malloc would raise this, and large buffers would leave gaps in the heap that no budget counts. */
     mallopt(M_MMAP_THRESHOLD, 256 << 10);
+    /* At the default of 128 KiB, the heap would shrink and grow again with each large request. */
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
     umask(077); /* the state holds the secrets of running jobs */
 }
 

@@ -89,26 +89,50 @@ def test_jobs_end_on_a_disk_that_others_have_filled(sandbox, hosts, value_size):
     assert daemon.job(job)["state"] == "cancelled"
 
 
+def test_a_start_on_a_disk_that_others_have_filled_costs_no_history_and_no_budget(sandbox, hosts):
+    daemon, ballast = on_own_disk(sandbox, hosts, "64m")
+    with wire.Client(daemon.socket) as client:
+        for _ in range(10):
+            client.ask(cancel={"job": {"id": hog.create(client, paths=200).standing.job}})
+    daemon.stop()
+    fill_up(ballast)
+    os.truncate(ballast, ballast.stat().st_size - MIB)
+    daemon.start()
+    assert len(daemon.status()["jobs"]) == 10
+    ballast.unlink()
+    assert not store(sharer(daemon), 10).code
+
+
 def test_jobs_within_their_own_limit_cannot_take_the_daemons_memory(sandbox, hosts):
     """ASan's shadow memory fits no limit of the kernel's."""
-    limit = {"memory_budget": "768 MiB"} if SANITIZED else {"prefix": ["prlimit", f"--data={1024 * MIB}"]}
-    daemon, _ = on_own_disk(sandbox, hosts, "4g", dead_after=600, **limit)  # which spares 10,000 syncs
+    limit = {"memory_budget": "192 MiB"} if SANITIZED else {"prefix": ["prlimit", f"--data={256 * MIB}"]}
+    daemon, _ = on_own_disk(sandbox, hosts, "1g", dead_after=600, **limit)  # which spares 2,000 syncs
 
-    def store_240_mib(name):
+    def store_60_mib(name):
         client = stack.enter_context(wire.Client(daemon.socket))
         hog.start_job(client, name)
-        return (hog.offer(client, str(number), 64 << 10) for number in range(240 * 16))
+        return (hog.offer(client, str(number), 64 << 10) for number in range(60 * 16))
 
     with contextlib.ExitStack() as stack:
         for name in "first", "second":
-            assert not any(reply.HasField("error") for reply in store_240_mib(name))
-        assert re.search(r"memory budget \(memory_budget\).* of 768.0 MiB", hog.refusal(store_240_mib("third")))
+            assert not any(reply.HasField("error") for reply in store_60_mib(name))
+        assert re.search(r"memory budget \(memory_budget\).* of 192.0 MiB", hog.refusal(store_60_mib("third")))
         run_short_job(daemon)
-        assert SANITIZED or daemon.process.peak_memory() < 768 * MIB
+        assert SANITIZED or daemon.process.peak_memory() < 192 * MIB
         daemon.restart()
     run_short_job(daemon)
-    assert daemon.status()["total"]["memory"] > 660 * MIB
-    assert SANITIZED or daemon.process.peak_memory() < 768 * MIB
+    assert daemon.status()["total"]["memory"] > 160 * MIB
+    assert SANITIZED or daemon.process.peak_memory() < 192 * MIB
+
+
+def test_large_requests_reuse_the_memory_that_served_the_last(daemon):
+    """A heap that shrinks after each request touches as many fresh pages again, and takes twice as long."""
+    with wire.Client(daemon.socket) as client:
+        hog.start_job(client, "large")
+        before = daemon.process.page_faults()
+        assert not any(hog.offer(client, str(number), 64 << 10).HasField("error") for number in range(300))
+        touched = (daemon.process.page_faults() - before) * os.sysconf("SC_PAGESIZE")
+    assert SANITIZED or touched < 1.5 * 300 * (64 << 10)
 
 
 @pytest.mark.parametrize(
