@@ -167,8 +167,9 @@ void core_disconnect(struct core *core, struct core_client *client, core_time no
     client_free(core, client);
 }
 
-/* The cluster's own clients are never turned away. Nor, for want of memory, are as many as a user's workers and their
- * launchers make, or they could not come back after a restart. False if it has refused the request. */
+/* The cluster's own clients are never turned away. A user may have two connections for each worker, one of them for its
+ * launcher, even when memory is short: otherwise workers could not come back after a restart. False if it has refused
+ * the request. */
 static bool charge_connection(struct core_client *client, const Wire__Request *request)
 {
     struct charge *charge = &client->connection_charge;

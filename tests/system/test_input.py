@@ -13,7 +13,7 @@ import sys
 import time
 
 import pytest
-from harness import COORDCTL, ROOT
+from harness import BUILD, COORDCTL, ROOT
 
 
 def write(directory, files):
@@ -184,6 +184,17 @@ def test_files_saved_in_different_ways_give_the_same_rows(daemon, tmp_path):
     options = "--input", tmp_path, "--format", "csv", "--header", "--skip-lines", 1
     assert sorted(b"".join(shares(daemon, 3, *options)).split()) == b"1,a 2,b 3,c 4,d 5,e 6,f".split()
     assert daemon.ctl("cat", daemon.create(999, *options), "--rank", 998, "--header").stdout == "id,name\n"
+
+
+@pytest.mark.parametrize("training", ["true", f"echo leave | {BUILD}/tests/puppet >/dev/null"], ids=["none", "joined"])
+def test_a_slow_rank_gets_its_share_after_all_others_are_done(daemon, tmp_path, training):
+    write(tmp_path, {"data": b"a\nb\n"})
+    os.mkfifo(done := tmp_path / "done")
+    script = f"{training}; case $COORD_RANK in 0) exec 3>{done};; 1) cat {done};; esac; coordctl cat"
+    result = daemon.ctl("run", "-n", 2, "--input", tmp_path / "data", "sh", "-ec", script)
+    assert sorted(result.stdout.splitlines()) == ["[0] a", "[1] b"]
+    refusal = daemon.ctl("cat", 1, "--rank", 0, status=1).stderr
+    assert "job 1 has ended (succeeded), so its file list is no longer kept; create a new job" in refusal
 
 
 def test_cat_writes_each_format_so_that_it_can_be_read_again(daemon, tmp_path):

@@ -187,7 +187,8 @@ bool charge_fits(const struct charge *charge, struct cost cost, char why[LIMIT_M
 
 /* ---- Ended jobs ---- */
 
-/* How much of the ended jobs' limit that is exceeded first this account holds; 0 if none is exceeded. */
+/* Ended jobs are limited in number, memory and disk. Finds the first of those limits that all of them together exceed,
+ * and returns how much this account's ended jobs count towards it; 0 if none is exceeded. */
 static uint64_t part_in_excess(const struct account *account)
 {
     const struct budget *budget = account->budget;

@@ -78,7 +78,7 @@ void core_log(struct core *core, int priority, const struct job *job, int rank, 
     core->io.log(core->io.context, priority, job ? job->id : 0, job ? job->spec->name : "", rank, text);
 }
 
-/* News answers no request that could be refused. An operator needs status most when the daemon is full. */
+/* A reply without an id has no request to refuse in its place. An operator needs status most in a full daemon. */
 static bool must_be_sent(const struct core_client *client, const Wire__Reply *reply)
 {
     return !reply->id || (reply->body_case == WIRE__REPLY__BODY_STATUS && !*client->caller.user);

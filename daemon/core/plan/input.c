@@ -271,7 +271,9 @@ static void send_splits(const struct plan_query *query, uint32_t first)
 static void refuse_for_ended_job(struct core_client *client, const Wire__Request *request, const struct job *job)
 {
     const Wire__Cause *cause = job->record->cause;
-    core_refuse(client, request, CODE_REFUSED, "job %" PRIu64 " has ended (%s%s%s), so its file list is no longer kept",
+    core_refuse(client, request, CODE_REFUSED,
+                "job %" PRIu64 " has ended (%s%s%s), so its file list is no longer kept; create a new job to read "
+                "the input again",
                 job->id, job_state_name(job), cause ? ": " : "", cause ? cause->message : "");
 }
 

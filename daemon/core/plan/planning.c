@@ -314,6 +314,7 @@ bool planning_advance(struct core *core)
         if (task->state != TASK_MADE)
             continue;
         struct job *job = task->job;
+        /* An input has one task at a time, so this one may have kept a formed job from beginning its own plan. */
         bool was_in_the_way = task->abandoned || !task->is_for_force;
         if (!task_conclude(task))
             has_more = true;
