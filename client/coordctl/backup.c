@@ -1,14 +1,17 @@
 /* coordctl backup. The daemon may write nowhere but in its own directory, so it sends the back-up and we store it. */
+#include "proto/backup.h"
 #include "client/coordctl/coordctl.h"
 #include "proto/frame.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,12 +58,34 @@ static bool sync_directory_of(char *path)
     return synced;
 }
 
+/* Only a back-up may be replaced, or an empty file such as mktemp makes. */
+static coord_status check_replaceable(const char *path)
+{
+    struct stat existing;
+    if (lstat(path, &existing))
+        return errno == ENOENT ? COORD_OK : cannot_write(path);
+    if (!S_ISREG(existing.st_mode))
+        return fail(COORD_ERR_ARGUMENT, "%s is there, and is not a plain file; name a file for the back-up", path);
+    bool may_be_state_log = fnmatch("*.db-wal", path, 0) == 0; /* which can be empty while a daemon uses it */
+    if (!existing.st_size && !may_be_state_log)
+        return COORD_OK;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return fail(COORD_ERR_SYSTEM, "cannot tell whether %s is a back-up, and so may be replaced: %m", path);
+    char title[sizeof BACKUP_TITLE];
+    bool is_backup = fgets(title, sizeof title, file) && !strcmp(title, BACKUP_TITLE);
+    fclose(file);
+    if (!is_backup)
+        return fail(COORD_ERR_ARGUMENT, "%s is there, and is not a back-up; name another file", path);
+    return COORD_OK;
+}
+
 static coord_status back_up(struct invocation *invocation)
 {
     const char *path = invocation->operands[0];
-    struct stat existing;
-    if (lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
-        return fail(COORD_ERR_ARGUMENT, "%s is there, and is not a plain file; name a file for the back-up", path);
+    coord_status status = check_replaceable(path);
+    if (status)
+        return status;
     if (snprintf(unfinished, sizeof unfinished, "%s.XXXXXX", path) >= PATH_MAX)
         return fail(COORD_ERR_ARGUMENT, "the back-up's path is too long");
     int fd = mkostemp(unfinished, O_CLOEXEC);
@@ -71,7 +96,9 @@ static coord_status back_up(struct invocation *invocation)
             signal(STOP_SIGNALS[i], SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     FILE *file = fdopen(fd, "w");
-    coord_status status = file ? fetch(invocation, file, path) : fail_memory();
+    status = file ? fetch(invocation, file, path) : fail_memory();
+    if (!status)
+        status = check_replaceable(path); /* again, since fetching may take long */
     if (!status && (fflush(file) || fsync(fd) || rename(unfinished, path)))
         status = cannot_write(path);
     if (file)
@@ -90,8 +117,9 @@ const struct command backup_command = {
     .usage = "FILE",
     .summary = "copy the daemon's state, while jobs run",
     .description = "Writes the daemon's state, as of one moment, to FILE, readable by you alone. An\n"
-                   "existing FILE is replaced only by a whole back-up. Jobs go on meanwhile. For\n"
-                   "administrators only. `coordinatord --restore FILE` brings it back.\n",
+                   "existing FILE must be a back-up or empty, and is replaced only by a whole\n"
+                   "back-up. Jobs go on meanwhile. For administrators only.\n"
+                   "`coordinatord --restore FILE` brings it back.\n",
     .min_operands = 1,
     .max_operands = 1,
     .run = back_up,

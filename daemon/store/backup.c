@@ -1,6 +1,7 @@
 #include "daemon/store/backup.h"
 
 #include "daemon/core/job/output.h"
+#include "proto/backup.h"
 
 #include <errno.h>
 #include <openssl/evp.h>
@@ -11,8 +12,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#define TITLE "coordinatord back-up, format "
-static const char HEADER[] = TITLE "1\n";
+static const char HEADER[] = BACKUP_TITLE "1\n";
 
 enum {
     HEADER_SIZE = sizeof HEADER - 1,
@@ -85,7 +85,7 @@ static const char *read_header(FILE *file)
     char header[HEADER_SIZE] = "";
     if (fread(header, 1, sizeof header, file) < sizeof header && ferror(file))
         return strerror(errno);
-    if (memcmp(header, TITLE, strlen(TITLE)) != 0)
+    if (memcmp(header, BACKUP_TITLE, strlen(BACKUP_TITLE)) != 0)
         return "it is not a file that 'coordctl backup' wrote";
     return memcmp(header, HEADER, sizeof header) != 0 ? "it is from a newer coordinatord; run that release" : NULL;
 }

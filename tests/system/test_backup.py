@@ -86,6 +86,21 @@ def test_a_back_up_under_load_has_all_that_was_acknowledged_before_it(sandbox, d
     assert len(kept) >= before and kept == made[: len(kept)]
 
 
+def test_a_back_up_replaces_only_a_back_up_or_an_empty_file(daemon, copy, tmp_path):
+    job = daemon.create(1)
+    (tmp_path / "state.db-wal").touch()
+    for path in daemon.config_path, daemon.state_dir / "state.db", tmp_path / "state.db-wal":
+        before = path.stat().st_ino
+        assert "is not a back-up" in daemon.ctl("backup", path, status=2).stderr
+        assert path.stat().st_ino == before
+    copy.touch()
+    daemon.ctl("backup", copy)
+    later = daemon.create(1)
+    daemon.ctl("backup", copy)
+    restore(daemon, copy)
+    assert [each["id"] for each in daemon.status()["jobs"]] == [job, later]
+
+
 def test_a_failed_back_up_leaves_the_last_one(sandbox, daemon, tmp_path):
     copy = tmp_path / "copy"
     daemon.ctl("backup", copy)
