@@ -96,6 +96,7 @@ static struct core_settings settings_of(const struct server *server)
         .descriptors = (uint64_t)sysconf(_SC_OPEN_MAX),
         .user_share = server->config.user_share,
         .small_plan = SMALL_PLAN,
+        .has_key = server->net.tls != NULL,
         .revoked_users = server->config.revoked_users,
         .network = server->network,
         .daemon = &server->status,

@@ -83,7 +83,7 @@ static coord_status launch(struct private_daemon *daemon, char *program, const c
     return fail(COORD_ERR_DAEMON, "the private daemon did not start: %.*s", length > 0 ? (int)length - 1 : 0, said);
 }
 
-/* A private daemon has no key, so it would refuse a user's. The cluster's key is never offered on a socket. */
+/* A private daemon has no key, so it would refuse a user's. The cluster's key is not offered to it. */
 static void drop_user_key(struct invocation *invocation)
 {
     struct key key;

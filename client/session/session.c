@@ -56,6 +56,9 @@ struct message {
 struct session {
     char *address, *key_file;
     SSL_CTX *tls; /* once the thread runs, it is the thread's own */
+    /* On a Unix socket, the welcome decides what becomes of these. */
+    SSL_CTX *withheld_key;         /* the cluster's */
+    char key_fault[LIMIT_MESSAGE]; /* why key_file cannot be used; else empty */
     bool patient;
     struct session_hooks hooks;
     pthread_t thread;
@@ -250,10 +253,23 @@ static coord_status dial(struct session *session)
     return status ? status : send_first(session, &request, POST_ID);
 }
 
+static coord_status dial_with_withheld_key(struct session *session)
+{
+    session->tls = session->withheld_key;
+    session->withheld_key = NULL;
+    channel_close(session->channel);
+    session->channel = NULL;
+    return dial(session);
+}
+
 static coord_status take_welcome(struct session *session, const Wire__Reply *reply)
 {
     if (reply->body_case != WIRE__REPLY__BODY_WELCOME || reply->welcome->version != PROTOCOL_VERSION)
         return fail(COORD_ERR_PROTOCOL, "it did not greet us in version %d of the protocol", PROTOCOL_VERSION);
+    if (reply->welcome->has_key && *session->key_fault)
+        return fail(COORD_ERR_ACCESS, "%s", session->key_fault);
+    if (reply->welcome->has_key && *reply->welcome->user && session->withheld_key)
+        return dial_with_withheld_key(session);
     uint32_t heartbeat_ms = reply->welcome->heartbeat_ms;
     session->heartbeat_ms = heartbeat_ms > BEAT_FASTEST_MS ? heartbeat_ms : BEAT_FASTEST_MS;
     session->dead_ms = reply->welcome->dead_ms;
@@ -301,6 +317,9 @@ static coord_status take_error(const Wire__Cause *error)
 
 static coord_status take_reply(struct session *session, Wire__Reply **reply)
 {
+    bool is_account_refused = !session->connected && (*reply)->error && (*reply)->error->code == COORD_ERR_ACCESS;
+    if (is_account_refused && *session->key_fault)
+        return fail(COORD_ERR_ACCESS, "%s; also, %s", session->key_fault, (*reply)->error->message);
     if ((*reply)->error && (!(*reply)->id || !session->connected))
         return take_error((*reply)->error);
     if (!session->connected)
@@ -444,7 +463,8 @@ static coord_status new_wakeup(int *wakeup)
     return *wakeup < 0 ? fail(COORD_ERR_SYSTEM, "cannot make an eventfd to wait for the daemon: %m") : COORD_OK;
 }
 
-/* On a Unix socket our account says who we are, unless a user's key does. The cluster's key need not be readable. */
+/* The daemon on a Unix socket may have no key, and then needs none of ours. So there a file that cannot be used fails
+ * only once the daemon says that it has one, and the cluster's key is offered only if our account is a mere user. */
 static coord_status load_key(struct session *session, const char *path)
 {
     char why[LIMIT_MESSAGE];
@@ -453,8 +473,10 @@ static coord_status load_key(struct session *session, const char *path)
     session->tls = tls_context(path, false, why, sizeof why);
     if (!strchr(session->address, '/'))
         return session->tls ? COORD_OK : fail(COORD_ERR_ACCESS, "%s", why);
-    if (session->tls && !*tls_key(session->tls)->user) {
-        SSL_CTX_free(session->tls);
+    if (!session->tls) {
+        snprintf(session->key_fault, sizeof session->key_fault, "%s", why);
+    } else if (!*tls_key(session->tls)->user) {
+        session->withheld_key = session->tls;
         session->tls = NULL;
     }
     return COORD_OK;
@@ -479,6 +501,7 @@ static void session_free(struct session *session)
     descriptor_close(session->caller_wakeup);
     pthread_mutex_destroy(&session->lock);
     SSL_CTX_free(session->tls);
+    SSL_CTX_free(session->withheld_key);
     free(session->key_file);
     free(session->address);
     free(session);

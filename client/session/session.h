@@ -33,7 +33,7 @@ struct session_hooks {
 
 struct session_config {
     const char *address;
-    const char *key_file; /* NULL for none; on a Unix socket only a user's key is used */
+    const char *key_file; /* NULL for none */
     bool patient;         /* wait for a daemon that is not up yet, rather than fail at the first refusal */
     struct session_hooks hooks;
 };

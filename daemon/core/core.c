@@ -195,6 +195,8 @@ static bool greet(struct core *core, struct core_client *client, const Wire__Req
         welcome.heartbeat_ms = core->settings.heartbeat_ms;
         welcome.dead_ms = core->settings.dead_ms;
         welcome.network = (char *)core->settings.network;
+        welcome.has_key = core->settings.has_key;
+        welcome.user = client->caller.user;
         reply.body_case = WIRE__REPLY__BODY_WELCOME;
         reply.welcome = &welcome;
     } else {

@@ -152,6 +152,23 @@ def test_a_users_key_says_who_it_is_on_the_socket_too(cluster):
     assert [(job["owner"], job["state"]) for job in cluster.daemon.status()["jobs"]] == [("alice", "succeeded")]
 
 
+@pytest.mark.parametrize("fault", ["missing", "unreadable", "junk"])
+def test_a_key_file_that_cannot_be_used_fails_on_the_socket_of_a_daemon_with_a_key(cluster, fault):
+    sandbox, daemon, bad = cluster.sandbox, cluster.daemon, cluster.sandbox.directory / "bad.key"
+    if fault == "unreadable":
+        bad.mkdir()  # which stops root too
+    elif fault == "junk":
+        bad.write_text("user-key-1 alice\n")
+    job, env = int(cluster.ctl("bob", "create", "--size", 1).stdout), {"COORD_KEY_FILE": bad}
+    assert str(bad) in daemon.ctl("cancel", job, env=env, status=1).stderr
+    assert str(bad) in daemon.joining("train", size=1, address=daemon.socket, key_file=bad).error(Code.ACCESS)
+    assert [each["state"] for each in daemon.status()["jobs"]] == ["forming"]
+
+    workers = "-n", 2, "--", PUPPET, "join", "barrier", "leave"
+    sandbox.daemon().ctl("run", *workers, env=env)
+    sandbox.ctl("run", "--private", *workers, env=env)
+
+
 def test_a_user_with_a_key_can_run_a_private_daemon(cluster):
     job = "run", "--private", "-n", 2, "--", PUPPET, "join", "allreduce int32 sum 5", "leave"
     assert cluster.sandbox.ctl(*job, env={"COORD_KEY_FILE": cluster.key_of("alice")}).stdout.count("ok 10") == 2
@@ -249,6 +266,11 @@ def test_with_local_users_the_account_says_who_it_is(sandbox):
     assert "only an administrator" in as_account(54321, "drain", "h", status=1).stderr
     assert cluster.team(name, 1)[0].job == job
     daemon.ctl("cancel", job)
+
+    assert "Permission denied" in as_account(54321, "status", "--key-file", cluster.key, status=1).stderr
+    cluster.key.chmod(0o644)
+    as_account(54321, "drain", "h", "--key-file", cluster.key)
+    assert daemon.status()["drained_hosts"] == ["h"]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ struct core_settings {
     uint64_t memory_budget, disk_budget, descriptors; /* 0 for no limit */
     uint32_t user_share;              /* the percentage of those three, and of max_open_jobs, that one user may hold */
     uint32_t small_plan;              /* a plan of up to so many files, splits and the like is made without a task */
+    bool has_key;                     /* for Welcome */
     const char *revoked_users;        /* each with a space before and after it; may be NULL */
     const char *network;              /* for Welcome */
     const Wire__DaemonStatus *daemon; /* for Status. All three are borrowed for the core's life */
