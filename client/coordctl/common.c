@@ -45,8 +45,10 @@ coord_status ctl_connect(struct invocation *invocation, const struct session_hoo
     bool by_default = !invocation->address;
     if (by_default)
         invocation->address = SYSTEM_SOCKET;
-    struct session_config config = {
-        .address = invocation->address, .key_file = invocation->key_file, .patient = invocation->daemon_wait_ms};
+    struct session_config config = {.address = invocation->address,
+                                    .key_file = invocation->key_file,
+                                    .patient = invocation->daemon_wait_ms,
+                                    .lists_or_cancels = invocation->command->lists_or_cancels};
     if (hooks)
         config.hooks = *hooks;
     coord_status status = session_open(&config, answer_deadline(invocation), -1, &invocation->session);

@@ -79,6 +79,7 @@ static coord_status cancel_job(struct invocation *invocation)
 
 const struct command cancel_command = {
     .name = "cancel",
+    .lists_or_cancels = true,
     .usage = "JOB [--reason TEXT]",
     .summary = "end a job",
     .description = "Ends JOB (an id or a name). Its workers' calls fail with the reason, and\n"

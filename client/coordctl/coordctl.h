@@ -46,9 +46,10 @@ struct command {
     const char *description; /* for --help: lines of at most 80 columns, each with its newline */
     struct command_option options[COMMAND_OPTIONS];
     int min_operands, max_operands;
-    bool job_options; /* takes JOB OPTIONS */
-    bool offline;     /* takes no --address or --key-file */
-    bool runs_words;  /* its operands are a command line, so options end at the first of them */
+    bool job_options;      /* takes JOB OPTIONS */
+    bool lists_or_cancels; /* so it works for a user who is at their share */
+    bool offline;          /* takes no --address or --key-file */
+    bool runs_words;       /* its operands are a command line, so options end at the first of them */
     /* coordctl exits with 0 after COORD_OK, 2 after COORD_ERR_ARGUMENT and 1 after any other failure. */
     coord_status (*run)(struct invocation *invocation);
     void (*after_misuse)(void); /* in place of run, if the arguments cannot be parsed; may be NULL */

@@ -56,6 +56,7 @@ static coord_status show_status(struct invocation *invocation)
 
 const struct command status_command = {
     .name = "status",
+    .lists_or_cancels = true,
     .usage = "[JOB] [OPTIONS]",
     .summary = "list the jobs, or show one with its workers",
     .description = "Lists the daemon's jobs or, given JOB (an id, or a name for its newest job),\n"

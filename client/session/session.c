@@ -59,7 +59,7 @@ struct session {
     /* On a Unix socket, the welcome decides what becomes of these. */
     SSL_CTX *withheld_key;         /* the cluster's */
     char key_fault[LIMIT_MESSAGE]; /* why key_file cannot be used; else empty */
-    bool patient;
+    bool patient, lists_or_cancels;
     struct session_hooks hooks;
     pthread_t thread;
     int wakeup; /* wakes the thread */
@@ -246,6 +246,7 @@ static coord_status dial(struct session *session)
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
     hello.keeps_revision = true;
+    hello.lists_or_cancels = session->lists_or_cancels;
     hello.revision = session->revision;
     Wire__Request request = WIRE__REQUEST__INIT;
     request.body_case = WIRE__REQUEST__BODY_HELLO;
@@ -515,6 +516,7 @@ coord_status session_open(const struct session_config *config, int64_t deadline,
     if (!made)
         return fail_memory();
     *made = (struct session){.patient = config->patient,
+                             .lists_or_cancels = config->lists_or_cancels,
                              .hooks = config->hooks,
                              .wakeup = -1,
                              .caller_wakeup = -1,

@@ -33,8 +33,9 @@ struct session_hooks {
 
 struct session_config {
     const char *address;
-    const char *key_file; /* NULL for none */
-    bool patient;         /* wait for a daemon that is not up yet, rather than fail at the first refusal */
+    const char *key_file;  /* NULL for none */
+    bool patient;          /* wait for a daemon that is not up yet, rather than fail at the first refusal */
+    bool lists_or_cancels; /* see Hello */
     struct session_hooks hooks;
 };
 

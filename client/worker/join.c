@@ -118,7 +118,8 @@ static coord_status join(struct worker *worker, const coord_options *options, st
                                                             .size = settings->size,
                                                             .spec = settings->spec});
     int64_t deadline = clock_ms() + settings->join_timeout_ms;
-    struct session_config config = {settings->address, settings->key_file, true, worker_hooks(worker)};
+    struct session_config config = {
+        .address = settings->address, .key_file = settings->key_file, .patient = true, .hooks = worker_hooks(worker)};
     struct session *session;
     if ((status = session_open(&config, deadline, worker->watched[WATCH_INTERRUPT], &session)))
         return status;

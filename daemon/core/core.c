@@ -6,6 +6,7 @@
 #include "daemon/core/job/facts.h"
 #include "daemon/core/job/owner.h"
 #include "daemon/core/job/postponed.h"
+#include "daemon/core/job/spare.h"
 #include "daemon/core/join.h"
 #include "daemon/core/launch.h"
 #include "daemon/core/launcher.h"
@@ -34,8 +35,8 @@ enum {
 };
 
 enum {
-    SPARE_CONNECTIONS = 16, /* that a user may have in a full daemon, to see and cancel their jobs */
-    SERVED_AT_ONCE = 16,    /* of the requests that waited for a plan; each may take a millisecond */
+    FREE_CONNECTIONS = 16, /* that a user may have in a full daemon, besides those of workers and launchers */
+    SERVED_AT_ONCE = 16,   /* of the requests that waited for a plan; each may take a millisecond */
 };
 
 static void cancel_jobs_of_revoked_users(struct core *core)
@@ -71,6 +72,7 @@ static void client_free(struct core *core, struct core_client *client)
     struct postponed *postponed, *next;
     DL_FOREACH_SAFE2 (client->postponed, postponed, next, next_of_client)
         postponed_free(postponed);
+    spare_release(client);
     charge_clear(&client->connection_charge);
     charge_clear(&client->buffers_charge);
     free(client);
@@ -175,8 +177,10 @@ static bool charge_connection(struct core_client *client, const Wire__Request *r
     struct charge *charge = &client->connection_charge;
     struct cost used = charge->account->used.open, count_only = {.connections = 1};
     struct cost cost = {.memory = sizeof *client + client->caller.connection_memory, .connections = 1};
-    bool is_needed = used.connections < 2 * used.workers + SPARE_CONNECTIONS;
-    if (*client->caller.user && refuse_if_past_budget(client, request, charge, is_needed ? count_only : cost))
+    bool is_needed = used.connections < 2 * used.workers + FREE_CONNECTIONS;
+    struct cost checked = is_needed ? count_only : cost;
+    bool fits = !*client->caller.user || charge_fits(charge, checked, (char[LIMIT_MESSAGE]){0});
+    if (!fits && !spare_take(client) && refuse_if_past_budget(client, request, charge, checked))
         return false;
     charge_set(charge, cost);
     return true;
@@ -241,6 +245,11 @@ static request_handler *const handlers[] = {
     [WIRE__REQUEST__BODY_VW_NODE] = handle_vw_node,     [WIRE__REQUEST__BODY_DRAIN_JOB] = handle_drain_job,
 };
 
+static bool suits_spare_connection(const Wire__Request *request)
+{
+    return request->body_case == WIRE__REQUEST__BODY_STATUS || request->body_case == WIRE__REQUEST__BODY_CANCEL;
+}
+
 bool core_request(struct core *core, struct core_client *client, const Wire__Request *request, core_time now)
 {
     begin_event(core, now);
@@ -248,6 +257,12 @@ bool core_request(struct core *core, struct core_client *client, const Wire__Req
     if (client->is_revoked) {
         refuse_revoked(client);
         return false;
+    }
+    if (request->body_case == WIRE__REQUEST__BODY_HELLO && !client->greeted) {
+        client->lists_or_cancels = request->hello->lists_or_cancels;
+    } else if (!suits_spare_connection(request)) {
+        client->lists_or_cancels = false;
+        spare_release(client);
     }
     if (!client->connection_charge.cost.connections && !charge_connection(client, request))
         return false;

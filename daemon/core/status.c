@@ -6,6 +6,7 @@
 #include "daemon/core/job/retirement.h"
 #include "daemon/core/job/seat.h"
 #include "daemon/core/job/seating.h"
+#include "daemon/core/job/spare.h"
 #include "daemon/core/job/table.h"
 #include "daemon/core/load.h"
 #include "daemon/core/plan/input.h"
@@ -20,8 +21,10 @@
 #include <sys/param.h>
 #include <utlist.h>
 
-/* At some 8 KiB for the wordiest job and 3 KiB for a worker, a page always fits a frame. */
+/* A page of the wordiest jobs or workers still fits a frame. */
 enum {
+    WORDIEST_JOB = 8 << 10,
+    WORDIEST_WORKER = 3 << 10,
     PAGE_JOBS = 1000,
     PAGE_WORKERS = 2000
 };
@@ -184,7 +187,8 @@ static Wire__WorkerStatus *describe_worker(const struct core *core, const struct
 }
 
 /* Workers come in order of rank, and then those that have none yet. Returns the next page, or 0. */
-static uint64_t add_workers(const struct core *core, const struct job *job, uint64_t first, Wire__JobStatus *status)
+static uint64_t add_workers(const struct core_client *client, const struct job *job, uint64_t first,
+                            Wire__JobStatus *status)
 {
     size_t count = 0;
     const struct seat **order = must(calloc(HASH_COUNT(job->seats) + 1, sizeof *order));
@@ -199,9 +203,10 @@ static uint64_t add_workers(const struct core *core, const struct job *job, uint
     }
     status->workers = must(calloc(PAGE_WORKERS, sizeof *status->workers));
     struct retirement *retirements = job_is_open(job) ? retirements_find(job) : NULL;
+    size_t length = spare_page_length(client, PAGE_WORKERS, WORDIEST_WORKER);
     uint64_t at = first;
-    for (; at < count && status->n_workers < PAGE_WORKERS; at++)
-        status->workers[status->n_workers++] = describe_worker(core, order[at], retirements);
+    for (; at < count && status->n_workers < length; at++)
+        status->workers[status->n_workers++] = describe_worker(client->core, order[at], retirements);
     free(retirements);
     free(order);
     return at < count ? at : 0;
@@ -320,7 +325,7 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
             return;
         jobs[status.n_jobs++] = summarise_for(client, job);
         if (!jobs[0]->outline)
-            status.next_page = add_workers(core, job, asked->page, jobs[0]);
+            status.next_page = add_workers(client, job, asked->page, jobs[0]);
         if (!jobs[0]->outline && !asked->page) {
             add_missing_progress(job, jobs[0]);
             add_generations(job, jobs[0]);
@@ -333,7 +338,8 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
         const struct job *page[PAGE_JOBS];
         add_usage(core, client, &status);
         status.found = &found;
-        status.n_jobs = search_jobs(core, asked, page, PAGE_JOBS, &found, &status.next_page);
+        size_t length = spare_page_length(client, PAGE_JOBS, WORDIEST_JOB);
+        status.n_jobs = search_jobs(core, asked, page, length, &found, &status.next_page);
         for (size_t i = 0; i < status.n_jobs; i++)
             jobs[i] = summarise_for(client, page[i]);
     }

@@ -30,7 +30,7 @@ class Cluster:
     def team(self, user, size, job="train", **variables):
         return self.daemon.team(size, job=job, key_file=self.key_of(user), **variables)
 
-    def client(self, user):
+    def client(self, user, **hello):
         """A wire.Client with the user's key. Python's own TLS has no pre-shared keys."""
         ours, theirs = socket.socketpair()
         key = ["-psk", self.key_of(user).read_text().split()[2], "-psk_identity", f"coordinatord:{user}"]
@@ -39,7 +39,7 @@ class Cluster:
             self.sandbox.start(*tunnel, *key, stdin=theirs, stdout=theirs)
         with contextlib.ExitStack() as unless_greeted:
             client = unless_greeted.enter_context(wire.Client(ours, greet=False))
-            client.ask(hello={"version": 1})
+            client.ask(hello={"version": 1, **hello})
             unless_greeted.pop_all()
         return client
 

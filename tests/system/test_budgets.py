@@ -1,6 +1,7 @@
 """The daemon's budgets of memory and disk, users' shares of them, and what ended jobs leave behind."""
 
 import contextlib
+import json
 import os
 import re
 import sqlite3
@@ -249,10 +250,10 @@ def test_a_user_is_held_to_a_share_and_sees_only_that(sandbox):
 
         status = alice.ask(status={}).status
         (share,) = status.shares
-        assert (share.user, share.memory_limit, share.open_jobs, share.connections) == ("alice", 32 * MIB, 1, 1)
+        assert (share.user, share.memory_limit, share.open_jobs, share.connections) == ("alice", 24 * MIB, 1, 1)
         assert 8 * MIB < share.disk < 10 * MIB and 110 * MIB < status.total.memory < status.total.memory_limit
         assert [share["user"] for share in cluster.daemon.status()["shares"]] == ["alice", "bob"]
-        assert re.findall(r"Share of (\w+): memory .* of 32", cluster.ctl("bob", "status").stdout) == ["bob"]
+        assert re.findall(r"Share of (\w+): memory .* of 24", cluster.ctl("bob", "status").stdout) == ["bob"]
         site = f"http://{cluster.daemon.ready['http_listen']}"
         with urllib.request.urlopen(f"{site}/metrics") as page, urllib.request.urlopen(f"{site}/status.json") as shown:
             metrics = {
@@ -266,6 +267,45 @@ def test_a_user_is_held_to_a_share_and_sees_only_that(sandbox):
         for client in alice, bob, admin:
             client.ask(leave={})
     wait_until(cluster.daemon.status, lambda seen: not seen["shares"] and seen["total"]["memory"] < 33 * MIB)
+
+
+def test_two_users_with_half_each_leave_room_for_each_other(sandbox):
+    cluster = Cluster(sandbox, memory_budget="64 MiB", user_share="50%")
+    with cluster.client("alice") as alice, cluster.client("bob") as bob:
+        for client in alice, bob:
+            hog.start_job(client, "train")
+            assert "MiB are in use" in hog.store_values(client)
+        shares = cluster.daemon.status()["shares"]
+    assert [share["memory_limit"] for share in shares] == [16 * MIB] * 2
+    assert all(share["memory"] > 13 * MIB for share in shares)
+
+
+@pytest.mark.parametrize("limit", ["memory", "connections"])
+def test_a_user_at_their_share_can_list_and_cancel_jobs(sandbox, limit):
+    prefix = ["prlimit", "--nofile=100"] if limit == "connections" else []
+    cluster = Cluster(sandbox, memory_budget="64 MiB", user_share="8%", prefix=prefix)
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(cluster.client("alice"))
+        assert "share of the daemon's memory" in hog.create_jobs(first)
+        with pytest.raises(AssertionError, match=f"share of .*{limit}"):
+            while True:
+                stack.enter_context(cluster.client("alice"))
+        jobs = [job["id"] for job in cluster.daemon.status()["jobs"]]
+        assert [job["id"] for job in json.loads(cluster.ctl("alice", "status", "--json").stdout)["jobs"]] == jobs
+        assert "forming" in cluster.ctl("alice", "status", jobs[0]).stdout
+        for job in jobs[:10]:  # more than there are spare connections
+            cluster.ctl("alice", "cancel", job)
+        assert cluster.daemon.job(jobs[9])["state"] == "cancelled"
+
+
+def test_spare_connections_are_few_and_only_list_and_cancel(sandbox):
+    cluster = Cluster(sandbox, user_share="1%", prefix=["prlimit", "--nofile=100"])
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(cluster.client("alice"))
+        spares = [stack.enter_context(cluster.client("alice", lists_or_cancels=True)) for _ in range(8)]
+        assert "share of 1 connections" in cluster.ctl("alice", "status", status=1).stderr
+        assert "share of 1 connections" in hog.refusal([hog.create(spares[0])])
+        cluster.ctl("alice", "status")
 
 
 def test_a_user_has_a_share_of_open_jobs_and_of_connections(sandbox):

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/param.h>
 
 enum {
@@ -74,6 +75,19 @@ static struct cost total_limits(const struct budget *budget)
                          .connections = or_unlimited(settings->descriptors)};
 }
 
+static uint64_t left_of(uint64_t limit, uint64_t used)
+{
+    return limit > used ? limit - used : 0;
+}
+
+/* What shares, the reserve and the room for ended jobs are parts of. */
+static struct cost limits_for_jobs(const struct budget *budget)
+{
+    struct cost limits = total_limits(budget);
+    limits.memory = left_of(limits.memory, OWN_MEMORY);
+    return limits;
+}
+
 struct cost account_use(const struct account *account)
 {
     return *account->user ? account->used.open : budget_use(account->budget);
@@ -81,17 +95,14 @@ struct cost account_use(const struct account *account)
 
 struct cost account_limits(const struct account *account)
 {
-    struct cost total = total_limits(account->budget);
-    uint64_t percent = *account->user ? account->budget->settings->user_share : 100;
+    if (!*account->user)
+        return total_limits(account->budget);
+    struct cost total = limits_for_jobs(account->budget);
+    uint64_t percent = account->budget->settings->user_share;
     return (struct cost){.memory = total.memory * percent / 100,
                          .disk = total.disk * percent / 100,
                          .jobs = howmany(total.jobs * percent, 100),
                          .connections = howmany(total.connections * percent, 100)};
-}
-
-static uint64_t left_of(uint64_t limit, uint64_t used)
-{
-    return limit > used ? limit - used : 0;
 }
 
 uint64_t account_room(const struct account *account)
@@ -117,7 +128,8 @@ static double in_mib(uint64_t bytes)
 /* `user` is empty for a total. */
 static bool growth_fits(struct growth growth, const char *user, char why[LIMIT_MESSAGE])
 {
-    uint64_t reserve = growth.to > SMALL ? growth.limit / RESERVE_PART : 0;
+    uint64_t own = !*user && !strcmp(growth.resource, "memory") ? OWN_MEMORY : 0;
+    uint64_t reserve = growth.to > SMALL ? left_of(growth.limit, own) / RESERVE_PART : 0;
     uint64_t more = left_of(growth.to, growth.from);
     if (more <= left_of(growth.limit - reserve, growth.used))
         return true;
@@ -192,7 +204,7 @@ bool charge_fits(const struct charge *charge, struct cost cost, char why[LIMIT_M
 static uint64_t part_in_excess(const struct account *account)
 {
     const struct budget *budget = account->budget;
-    struct cost ended = budget->total.ended, limits = total_limits(budget);
+    struct cost ended = budget->total.ended, limits = limits_for_jobs(budget);
     if (ended.jobs > budget->settings->max_ended_jobs)
         return account->used.ended.jobs;
     if (ended.memory > limits.memory / HISTORY_PART)

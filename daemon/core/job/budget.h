@@ -32,7 +32,7 @@ struct account {
     struct budget *budget;
     char user[LIMIT_USER + 1]; /* empty for the cluster, which only the totals bound */
     struct usage used;
-    uint32_t running_tasks;
+    uint32_t running_tasks, spare_connections;
     UT_hash_handle hh;
 };
 

@@ -115,7 +115,8 @@ struct core_client {
     core_sender *send;
     void *connection;
     bool greeted;
-    bool keeps_revision; /* this and the next are from its Hello */
+    bool is_spare;                         /* see spare.h */
+    bool lists_or_cancels, keeps_revision; /* these and the next are from its Hello */
     uint64_t revision;
     struct charge connection_charge, buffers_charge;
     struct seat *seat;    /* if it has joined a job that is still open */

@@ -1,5 +1,6 @@
 #include "daemon/core/job/output.h"
 
+#include "daemon/core/job/spare.h"
 #include "proto/base/text.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
@@ -93,7 +94,8 @@ void core_send(struct core_client *client, Wire__Reply *reply)
     char why[LIMIT_MESSAGE];
     if (size <= CORE_FREE_BUFFER) {
         client->send(client->connection, reply);
-    } else if (must_be_sent(client, reply) || charge_fits(&client->buffers_charge, cost, why)) {
+    } else if (must_be_sent(client, reply) || charge_fits(&client->buffers_charge, cost, why) ||
+               (size <= SPARE_REPLY && spare_take(client))) {
         charge_set(&client->buffers_charge, cost);
         client->send(client->connection, reply);
     } else {
