@@ -7,6 +7,7 @@
 #include "daemon/net/admin.h"
 #include "daemon/net/frames.h"
 #include "daemon/net/listener.h"
+#include "daemon/net/old_keys.h"
 #include "daemon/ops/http.h"
 #include "daemon/signals.h"
 #include "daemon/store/store.h"
@@ -295,6 +296,17 @@ static void swap_keys(SSL_CTX **one, SSL_CTX **other)
     *other = first;
 }
 
+/* Logs each name of `users` that `before` lacks. Both have a space on either side of each name. */
+static void log_users_added(const char *users, const char *before, const char *news)
+{
+    while (*users) {
+        int length = (int)strcspn(users + 1, " ");
+        if (!memmem(before, strlen(before), users, (size_t)length + 2))
+            log_say(LOG_NOTICE, "user %.*s %s", length, users + 1, news);
+        users += length + 2;
+    }
+}
+
 static bool reload(void *context, char message[LIMIT_MESSAGE])
 {
     struct server *server = context;
@@ -305,6 +317,10 @@ static bool reload(void *context, char message[LIMIT_MESSAGE])
     if (loaded && !config_has_same_fixed(&config, &server->config))
         loaded = check_addresses(&config, message);
     if (loaded && !strcmp(config.fixed.key_file, server->config.fixed.key_file)) {
+        const SSL_CTX *present = server->net.tls;
+        if (present && !tls_have_same_key(present, tls) && !tls_have_same_key(present, previous_tls))
+            config_warn(&config, "the cluster's key has changed, and previous_key_file does not name the old one: that "
+                                 "and its users' keys are now refused, so jobs that use them fail when they reconnect");
         swap_keys(&server->net.tls, &tls);
         swap_keys(&server->net.previous_tls, &previous_tls);
     }
@@ -315,16 +331,16 @@ static bool reload(void *context, char message[LIMIT_MESSAGE])
         log_say(LOG_ERR, "%s", message);
         return false;
     }
-    if (!config_keep_fixed(&config, &server->config))
-        config_warn(
-            &config,
-            "changes to addresses, state_dir, key_file, trust, local_users and heartbeat_interval need a restart");
+    config_keep_fixed(&config, &server->config);
+    log_users_added(config.revoked_users, server->config.revoked_users, "is revoked");
+    log_users_added(server->config.revoked_users, config.revoked_users, "is no longer revoked");
     snprintf(message, LIMIT_MESSAGE, "%s", config.warnings);
     server->config = config;
     choose_budgets(server);
     struct core_settings settings = settings_of(server);
     if (server->net.core)
         core_configure(server->net.core, &settings);
+    old_keys_report(&server->net);
     log_say(LOG_INFO, "reloaded the settings");
     return true;
 }
@@ -446,6 +462,7 @@ static void stop(struct server *server)
     store_close(server->store);
     SSL_CTX_free(server->net.tls);
     SSL_CTX_free(server->net.previous_tls);
+    old_keys_forget(&server->net);
     signals_close(&server->signals);
     tasks_close(&server->tasks);
     if (server->alarm)

@@ -90,6 +90,8 @@ coord_status view_jobs(const struct view *view, const Wire__Status *status)
         view_usage(view->out, status->total);
     for (size_t i = 0; i < status->n_shares; i++)
         view_usage(view->out, status->shares[i]);
+    if (status->disk_full)
+        print_line(view->out, "The daemon's disk is full (state_dir): it refuses new jobs, workers and shared state.");
     if (status->daemon)
         fputc('\n', view->out);
     if (!status->n_jobs)

@@ -8,6 +8,7 @@
 #include "proto/limits.h"
 
 #include <arpa/inet.h>
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <ini.h>
@@ -343,28 +344,42 @@ void config_warn(struct config *config, const char *warning)
     text_append(config->warnings, sizeof config->warnings, "%s%s", *config->warnings ? ". Also, " : "", warning);
 }
 
-bool config_has_same_fixed(const struct config *config, const struct config *running)
+static bool is_changed_fixed(const struct setting *setting, const struct config *config, const struct config *running)
 {
-    bool same = strcmp(config->fixed.state_dir, running->fixed.state_dir) == 0 &&
-                strcmp(config->fixed.key_file, running->fixed.key_file) == 0 &&
-                config->fixed.trust_network == running->fixed.trust_network &&
-                config->fixed.local_users == running->fixed.local_users;
-    for (int i = 0; i < LISTENERS; i++)
-        same = same && strcmp(config->fixed.listen[i], running->fixed.listen[i]) == 0;
-    return same;
+    static_assert(offsetof(struct config, fixed) == 0, "the fixed settings come first");
+    if (setting->offset >= sizeof config->fixed)
+        return false;
+    const char *value = (const char *)config + setting->offset, *old = (const char *)running + setting->offset;
+    return setting->parse == parse_switch ? memcmp(value, old, sizeof(bool)) != 0 : strcmp(value, old) != 0;
 }
 
-bool config_keep_fixed(struct config *config, const struct config *running)
+bool config_has_same_fixed(const struct config *config, const struct config *running)
 {
-    bool same = config_has_same_fixed(config, running);
+    for (int i = 0; i < SETTING_COUNT; i++)
+        if (is_changed_fixed(&SETTINGS[i], config, running))
+            return false;
+    return true;
+}
+
+void config_keep_fixed(struct config *config, const struct config *running)
+{
+    char names[LIMIT_MESSAGE] = "", warning[LIMIT_MESSAGE] = "";
+    for (int i = 0; i < SETTING_COUNT; i++)
+        if (is_changed_fixed(&SETTINGS[i], config, running))
+            text_append(names, sizeof names, "%s%s", *names ? ", " : "", SETTINGS[i].name);
     config->fixed = running->fixed;
-    if (config->heartbeat_ms == running->heartbeat_ms)
-        return same;
-    /* Connected workers keep the old heartbeat interval, so the liveness times that suit it must stay too. */
-    config->heartbeat_ms = running->heartbeat_ms;
-    config->unresponsive_ms = running->unresponsive_ms;
-    config->dead_ms = running->dead_ms;
-    return false;
+    if (config->heartbeat_ms != running->heartbeat_ms) {
+        /* Connected workers keep the old heartbeat interval, so the liveness times that suit it must stay too. */
+        text_append(names, sizeof names, "%sheartbeat_interval (and with it unresponsive_after and dead_after)",
+                    *names ? ", " : "");
+        config->heartbeat_ms = running->heartbeat_ms;
+        config->unresponsive_ms = running->unresponsive_ms;
+        config->dead_ms = running->dead_ms;
+    }
+    if (*names) {
+        text_append(warning, sizeof warning, "changes to %s need a restart", names);
+        config_warn(config, warning);
+    }
 }
 
 bool config_read(struct config *config, FILE *file, const char *name, char *why, size_t why_size)

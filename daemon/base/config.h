@@ -68,8 +68,8 @@ void config_warn(struct config *config, const char *warning);
 
 bool config_has_same_fixed(const struct config *config, const struct config *running);
 
-/* Gives `config` the settings of `running` that only a restart changes. False if they differed. */
-bool config_keep_fixed(struct config *config, const struct config *running);
+/* Gives `config` the settings of `running` that only a restart changes. Warns of those that differed. */
+void config_keep_fixed(struct config *config, const struct config *running);
 
 /* These return false with file, line and cause in `why`. */
 bool config_read(struct config *config, FILE *file, const char *name, char *why, size_t why_size);

@@ -8,6 +8,7 @@
 #include "daemon/core/plan/planning.h"
 #include "daemon/core/retiring.h"
 #include "daemon/core/shared/shared.h"
+#include "proto/base/text.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/topology.h"
@@ -237,15 +238,16 @@ bool job_refuse_foreign(struct core *core, struct core_client *client, const Wir
 static void refuse_unknown_name(struct core *core, struct core_client *client, const Wire__Request *request,
                                 const char *name)
 {
-    const struct job *others = NULL;
-    for (const struct job *job = core->jobs; *name && job; job = job->hh.next)
-        if (job->record->protocol == CORE_NATIVE && !strcmp(job->spec->name, name) &&
-            strcmp(job->record->owner, client->caller.user) != 0)
-            others = job;
-    if (others)
-        core_refuse(client, request, CODE_NO_JOB,
-                    "there is no job named \"%s\" among yours; job %" PRIu64 " of %s%s has that name", name, others->id,
-                    *others->record->owner ? "user " : "the cluster's administrators", others->record->owner);
+    char others[LIMIT_MESSAGE] = "";
+    for (const struct job *job = core->jobs; *name && job; job = job->hh.next) {
+        const char *owner = job->record->owner;
+        if (!strcmp(job->spec->name, name) && job == job_named(core, CORE_NATIVE, owner, name))
+            text_append(others, sizeof others, "%sjob %" PRIu64 " of %s%s", *others ? ", " : "", job->id,
+                        *owner ? "user " : "the cluster's administrators", owner);
+    }
+    if (*others)
+        core_refuse(client, request, CODE_NO_JOB, "there is no job named \"%s\" among %s; others' jobs go by id: %s",
+                    name, *client->caller.user ? "yours" : "the cluster's own", others);
     else
         core_refuse(client, request, CODE_NO_JOB, "there is no job named \"%.200s\"", name);
 }

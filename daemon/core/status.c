@@ -316,6 +316,7 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
     Wire__Status status = WIRE__STATUS__INIT;
     status.daemon = (Wire__DaemonStatus *)core->settings.daemon;
     status.jobs = jobs;
+    status.disk_full = budget_disk_is_full(&core->budget);
     status.user = client->caller.user;
     status.drained_hosts = core->counters->drained_hosts;
     status.n_drained_hosts = core->counters->n_drained_hosts;
@@ -358,6 +359,7 @@ void core_totals(const struct core *core, struct core_totals *totals)
     struct cost use = budget_use(&core->budget);
     totals->memory_used = use.memory;
     totals->disk_used = use.disk;
+    totals->disk_full = budget_disk_is_full(&core->budget);
     const struct job *job;
     DL_FOREACH (core->open, job) {
         totals->jobs_forming += job->phase == JOB_FORMING;

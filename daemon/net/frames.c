@@ -3,6 +3,7 @@
 
 #include "daemon/net/access.h"
 #include "daemon/net/admin.h"
+#include "proto/base/text.h"
 #include "proto/codes.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
@@ -22,6 +23,7 @@ struct framed_conn {
     struct conn conn;
     struct frame_reader reader;
     uint64_t id;    /* of the large request that is being read */
+    size_t length;  /* of that request */
     size_t to_skip; /* what is left of a frame that was refused */
 };
 
@@ -74,8 +76,20 @@ static uint64_t id_at_start(const uint8_t bytes[ID_SIZE])
 /* The connection stays open, or its client would send the same again on the next. */
 static void refuse_for_budget(struct framed_conn *framed, const char *why)
 {
+    char message[LIMIT_MESSAGE] = "";
+    text_append(message, sizeof message, "a request of %zu KiB takes too much memory to serve: %s",
+                howmany(framed->length, 1024), why);
     if (framed->id)
-        conn_refuse(&framed->conn, framed->id, CODE_LIMIT, why);
+        conn_refuse(&framed->conn, framed->id, CODE_LIMIT, message);
+}
+
+/* Its real need is not known, since unpacking stopped short. Claiming just more than the room names the limit. */
+static void refuse_too_costly(struct framed_conn *framed)
+{
+    struct conn *conn = &framed->conn;
+    char why[LIMIT_MESSAGE] = "";
+    conn_reserve(conn, conn->message_memory + conn_memory_room(conn) + LEAST_UNPACKED, why);
+    refuse_for_budget(framed, why);
 }
 
 /* Claims memory for the next frame, or has it skipped. False if too little of it has come to tell. */
@@ -91,6 +105,7 @@ static bool admit_frame(struct framed_conn *framed)
         return true;
     if (count < (ssize_t)sizeof start)
         return false;
+    framed->length = length;
     framed->id = id_at_start(start + FRAME_HEADER);
     bool has_come_whole = evbuffer_get_length(conn->in) >= FRAME_HEADER + length;
     char why[LIMIT_MESSAGE];
@@ -152,8 +167,7 @@ static bool step(struct conn *conn)
     if (result == FRAME_READY)
         serve(conn, request);
     else if (result == FRAME_TOO_COSTLY)
-        refuse_for_budget(framed, "the request takes more memory than is left of the daemon's budget (memory_budget), "
-                                  "or of its user's share (user_share)");
+        refuse_too_costly(framed);
     else
         return refuse_frame(conn, result, frame_length(reader->header));
     frame_free(request);

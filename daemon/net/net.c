@@ -4,6 +4,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/system.h"
+#include "daemon/net/old_keys.h"
 #include "proto/base/tls.h"
 #include "proto/limits.h"
 
@@ -144,6 +145,7 @@ void conn_request(struct conn *conn, const Wire__Request *request)
         DL_DELETE(net->strangers, conn);
         DL_APPEND(net->greeted, conn);
         conn->greeted = true;
+        old_keys_note(conn);
     }
 }
 

@@ -38,6 +38,7 @@ struct net {
     struct admin *admin;
     SSL_CTX *tls;                         /* NULL without a key */
     SSL_CTX *previous_tls;                /* NULL unless the key is being changed */
+    void *old_key_users;                  /* a tsearch tree of the names that old_keys_note has logged */
     struct conn *strangers, *greeted;     /* each oldest first */
     struct conn *due;                     /* those that net_flush must look at */
     struct port_exchange *port_exchanges; /* Vowpal Wabbit's */

@@ -1,5 +1,7 @@
 #include "daemon/ops/metrics.h"
 
+#include "daemon/net/old_keys.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -19,6 +21,8 @@ void metrics_write(const struct net *net, struct evbuffer *out)
         {"build_info", "The daemon's release.", "{version=\"" COORD_VERSION "\"}", 1},
         {"store_failing", "1 while the daemon cannot store its state.", "", net->cannot_store},
         {"connections", "Open connections, without HTTP.", "", net->connections},
+        {"connections_with_previous_key", "Open connections that were made with an earlier cluster's key.", "",
+         old_keys_count(net)},
         {"connections_turned_away_total", "Connections closed for a wrong key, bad input or a missed deadline.", "",
          net->turned_away},
         {"requests_total", "Requests served, heartbeats included.", "", totals.requests},
@@ -58,6 +62,7 @@ void metrics_write(const struct net *net, struct evbuffer *out)
         {"memory_budget_bytes", "The memory budget.", "", net->config->memory_budget},
         {"disk_used_bytes", "Disk that counts towards disk_budget.", "", totals.disk_used},
         {"disk_budget_bytes", "The disk budget.", "", net->config->disk_budget},
+        {"disk_full", "1 while the state's file system has no room for new jobs or data.", "", totals.disk_full},
         {"budget_refusals_total", "Requests refused for a budget, a user's share or a full disk.", "",
          totals.budget_refusals},
     };

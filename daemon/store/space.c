@@ -28,6 +28,16 @@ static uint64_t available(int fd)
     return fstatvfs(fd, &status) || !status.f_blocks ? UINT64_C(1) << 40 : status.f_bavail * status.f_frsize;
 }
 
+void space_measure(struct space *space)
+{
+    if (space->file < 0)
+        return;
+    uint64_t capacity = available(space->file) + allocated(space->file) + allocated(space->log);
+    space->capacity = MAX(space->capacity, capacity);
+    struct statvfs status;
+    space->total = fstatvfs(space->file, &status) ? 0 : status.f_blocks * status.f_frsize;
+}
+
 bool space_open(struct space *space, const char *path)
 {
     char log[PATH_MAX + sizeof "-wal"];
@@ -35,9 +45,7 @@ bool space_open(struct space *space, const char *path)
     if ((space->file = open(path, O_WRONLY | O_CLOEXEC)) < 0 ||
         (space->log = open(log, O_WRONLY | O_CREAT | O_CLOEXEC, 0600)) < 0)
         return false;
-    space->capacity = available(space->file) + allocated(space->file) + allocated(space->log);
-    struct statvfs status;
-    space->total = fstatvfs(space->file, &status) ? 0 : status.f_blocks * status.f_frsize;
+    space_measure(space);
     return true;
 }
 

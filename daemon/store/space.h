@@ -10,7 +10,7 @@
 
 struct space {
     int file, log;     /* -1 for a state in memory */
-    uint64_t capacity; /* what the state could have had of its file system when it was opened */
+    uint64_t capacity; /* the most that the state could have had of its file system, when that was measured */
     uint64_t total;    /* the size of that file system; 0 if it tells none */
 };
 
@@ -23,6 +23,9 @@ struct extent {
 /* False with errno set. Close it only after SQLite has closed the file, or SQLite's locks would go too. */
 bool space_open(struct space *space, const char *path);
 void space_close(struct space *space);
+
+/* Raises the capacity, if room has been made on the file system since it was opened. */
+void space_measure(struct space *space);
 
 /* The log's reserve; the file's is half as large. */
 uint64_t space_reserve_size(const struct space *space, uint64_t state_size);

@@ -360,8 +360,9 @@ static uint64_t room_for_records(void *context)
     return store->room > store->written ? store->room - store->written : 0;
 }
 
-uint64_t store_capacity(const struct store *store)
+uint64_t store_capacity(struct store *store)
 {
+    space_measure(&store->space);
     return MAX(store->space.capacity, MIN(store->space.total, LEAST_CAPACITY));
 }
 

@@ -29,9 +29,9 @@ bool store_load(void *context, uint64_t job, uint32_t kind, core_visitor *visit,
 /* All of core_io, with the daemon's log and chance. */
 struct core_io store_io(struct store *store);
 
-/* The bytes that were free on its file system when it was opened, with those that it held; but at least 3 GiB, or all
- * of a smaller file system. */
-uint64_t store_capacity(const struct store *store);
+/* The most bytes that were free on its file system at any call of this, with those that it held; but at least 3 GiB, or
+ * all of a smaller file system. */
+uint64_t store_capacity(struct store *store);
 
 /* True once every change since the last commit is on disk. Otherwise they are all undone. Free if there are none. */
 bool store_commit(struct store *store);

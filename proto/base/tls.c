@@ -30,6 +30,11 @@ const struct key *tls_key(const SSL_CTX *context)
     return SSL_CTX_get_ex_data(context, key_slot);
 }
 
+bool tls_have_same_key(const SSL_CTX *one, const SSL_CTX *other)
+{
+    return one && other && CRYPTO_memcmp(tls_key(one)->bytes, tls_key(other)->bytes, KEY_SIZE) == 0;
+}
+
 /* A client may name several identities. OpenSSL stops at the first for which this gives a key, and the handshake fails
  * unless the client has that key. So the name that is noted last is the one that was proved. */
 static unsigned find_key(SSL *ssl, const char *identity, unsigned char *bytes, unsigned room)

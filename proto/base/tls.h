@@ -12,6 +12,9 @@ SSL_CTX *tls_context(const char *path, bool server, char *why, size_t why_size);
 
 const struct key *tls_key(const SSL_CTX *context);
 
+/* False if either is NULL. */
+bool tls_have_same_key(const SSL_CTX *one, const SSL_CTX *other);
+
 /* The server's side of a new connection; NULL for want of memory. `user` must outlive it. Once the handshake has
  * succeeded, and not before, `user` says whose key the client has: it is empty for the cluster's. */
 SSL *tls_accept(SSL_CTX *context, char user[LIMIT_USER + 1]);

@@ -101,6 +101,15 @@ def test_a_back_up_replaces_only_a_back_up_or_an_empty_file(daemon, copy, tmp_pa
     assert [each["id"] for each in daemon.status()["jobs"]] == [job, later]
 
 
+def test_a_job_that_ended_since_the_back_up_mentions_the_restore(daemon, copy):
+    workers = daemon.team(2)
+    daemon.ctl("backup", copy)
+    together(workers, "leave")
+    daemon.settings.update(unresponsive_after=0.5, dead_after=0.5)
+    restore(daemon, copy)
+    assert "restored from a back-up" in daemon.wait_job(workers[0].job, state="unknown")["cause"]["message"]
+
+
 def test_a_failed_back_up_leaves_the_last_one(sandbox, daemon, tmp_path):
     copy = tmp_path / "copy"
     daemon.ctl("backup", copy)

@@ -6,6 +6,7 @@ import os
 import re
 import sqlite3
 import struct
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -102,6 +103,27 @@ def test_a_start_on_a_disk_that_others_have_filled_costs_no_history_and_no_budge
     assert len(daemon.status()["jobs"]) == 10
     ballast.unlink()
     assert not store(sharer(daemon), 10).code
+
+
+def test_a_full_disk_is_shown_and_a_reload_finds_the_room_that_was_made(sandbox, hosts):
+    daemon, ballast = on_own_disk(sandbox, hosts, "32m", http_listen="127.0.0.1:0")
+    fetch = "import urllib.request as r; print(r.urlopen('http://{}/metrics').read().decode())"
+
+    def signs():
+        metrics = sandbox.run(*daemon.prefix, sys.executable, "-c", fetch.format(daemon.ready["http_listen"])).stdout
+        return daemon.status()["disk_full"], "disk is full" in daemon.ctl("status").stdout, "disk_full 1\n" in metrics
+
+    assert not any(signs())
+    daemon.stop()
+    fill_up(ballast)
+    daemon.start()
+    with wire.Client(daemon.socket) as client:
+        hog.create_jobs(client, paths=32)
+    assert all(signs())
+    ballast.unlink()
+    hosts.shell(1, f"mount -o remount,size=96m {sandbox.directory}/disk")
+    daemon.ctl("reload")
+    assert not any(signs()) and daemon.status()["total"]["disk_limit"] > 31 * MIB
 
 
 def test_jobs_within_their_own_limit_cannot_take_the_daemons_memory(sandbox, hosts):
@@ -220,7 +242,8 @@ def test_requests_that_do_not_fit_are_refused_on_a_connection_that_goes_on(sandb
         costly = b"\x08\x63" + b"\xf8\x7f\x00" * 600_000  # the id 99, and fields that the daemon does not know
         client.socket.sendall(struct.pack(">I", len(costly)) + costly)
         reply = client.receive()
-        assert reply.id == 99 and "memory_budget" in hog.refusal([reply])
+        assert reply.id == 99
+        assert re.search(r"request of 1758 KiB .*\(memory_budget\).* of 64.0 MiB", hog.refusal([reply]))
         assert hog.create(client).standing.job == 1
     assert SANITIZED or daemon.process.peak_memory() < 64 * MIB
 

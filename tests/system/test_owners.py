@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import struct
 import urllib.request
@@ -33,7 +34,8 @@ def test_two_users_each_have_their_own_job_of_one_name(cluster):
         assert together([each.joined() for each in workers], f"allreduce int32 sum {value}") == [str(2 * value)] * 2
         status = json.loads(cluster.ctl(user, "status", "train", "--json").stdout)
         assert (status["user"], status["jobs"][0]["id"], status["jobs"][0]["owner"]) == (user, workers[0].job, user)
-    assert "of user " in cluster.daemon.ctl("cancel", "train", status=1).stderr
+    said = cluster.daemon.ctl("cancel", "train", status=1).stderr
+    assert f"job {alices.job} of user alice" in said and f"job {bobs.job} of user bob" in said
     cluster.ctl("bob", "cancel", "train")
     assert [cluster.daemon.job(each.job)["state"] for each in (alices, bobs)] == ["running", "cancelled"]
 
@@ -195,6 +197,9 @@ def test_a_reload_revokes_a_user_and_cancels_their_jobs(cluster):
     assert "user bob is revoked" in cluster.ctl("bob", "status", status=1).stderr
     assert cluster.daemon.job(bobs[0].job)["state"] == "cancelled"
     together(alices, "barrier")
+    cluster.reload(revoked_users="bob, caro")
+    news = re.findall(r"user (caro\w*) is (.*revoked)", cluster.daemon.log)
+    assert news == [("carol", "revoked"), ("caro", "revoked"), ("carol", "no longer revoked")]
 
     cluster.daemon.settings["revoked_users"] = "alice"
     cluster.daemon.restart()
@@ -227,6 +232,27 @@ def test_the_clusters_key_changes_under_running_jobs(cluster):
     together(workers, "leave")
     for job in {worker.job for worker in workers}:
         daemon.wait_job(job, state="succeeded")
+
+
+def test_the_operator_is_told_who_has_the_previous_key(sandbox):
+    cluster = Cluster(sandbox, http_listen="127.0.0.1:0")
+    daemon = cluster.daemon
+    cluster.team("alice", 2)
+    cluster.key_of("carol")
+    previous = cluster.key.rename(sandbox.directory / "previous.key")
+    sandbox.ctl("keygen", cluster.key)
+    cluster.reload(previous_key_file=previous)
+    with urllib.request.urlopen(f"http://{daemon.ready['http_listen']}/metrics") as page:
+        assert b"connections_with_previous_key 2\n" in page.read()
+    for user in "alice", "bob", "carol", "carol":  # only his key is new
+        cluster.ctl(user, "status")
+    cluster.reload()
+    assert re.findall(r"user (\w+) still uses the previous key", daemon.log) == ["alice", "carol", "alice"]
+    assert "key has changed" not in daemon.log
+
+    cluster.key.unlink()
+    sandbox.ctl("keygen", cluster.key)
+    assert "previous_key_file does not name the old one" in daemon.ctl("reload").stderr
 
 
 def test_an_owner_drains_one_job_from_a_host(cluster, tmp_path, records):

@@ -130,7 +130,8 @@ def test_coordctl_reload_tells_what_the_daemon_made_of_the_file(daemon):
     )
     assert "max_open_jobs" in daemon.ctl("create", "--size", 1, status=1).stderr
     assert "it needs a key" in reload_with(1, dead_after=9, listen="0.0.0.0:0")
-    assert "need a restart" in reload_with(0, dead_after=9, listen="off")
+    assert "changes to listen need a restart" in reload_with(0, dead_after=9, listen="off")
+    assert "changes to listen, local_users need a restart" in reload_with(0, local_users="yes")
     daemon.create(1)
 
 

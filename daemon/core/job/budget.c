@@ -190,6 +190,11 @@ static bool fits_file_system(const struct charge *charge, struct cost cost, char
     return false;
 }
 
+bool budget_disk_is_full(const struct budget *budget)
+{
+    return budget->io->room(budget->io->context) < SMALL;
+}
+
 bool charge_fits(const struct charge *charge, struct cost cost, char why[LIMIT_MESSAGE])
 {
     bool has_share = *charge->account->user;

@@ -57,6 +57,9 @@ uint64_t record_disk(size_t size);
 /* What counts against the totals. */
 struct cost budget_use(const struct budget *budget);
 
+/* Whether the state's file system has no room for even a small job. */
+bool budget_disk_is_full(const struct budget *budget);
+
 /* What counts against the limits of an account, and those limits. The cluster's are the totals. */
 struct cost account_use(const struct account *account);
 struct cost account_limits(const struct account *account);

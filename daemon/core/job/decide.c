@@ -399,10 +399,12 @@ static void end_when_all_have_gone(const struct situation *situation, struct dec
         return;
     char ranks[RANKS_SIZE];
     if (find_rank(job, is_missing))
-        decision_end_job(decision, JOB_UNKNOWN,
-                         cause_new(CODE_DAEMON, -1,
-                                   "%s went while the daemon was down, so it cannot tell how the job ended",
-                                   name_ranks(job, is_missing, ranks)));
+        decision_end_job(
+            decision, JOB_UNKNOWN,
+            cause_new(CODE_DAEMON, -1, "%s went while the daemon was down, so it cannot tell how the job ended%s",
+                      name_ranks(job, is_missing, ranks),
+                      job->record->unconfirmed ? "; it was restored from a back-up that was made while the job ran"
+                                               : ""));
     else
         decision_end_job(decision, job->record->protocol == CORE_VW ? JOB_RELEASED : JOB_SUCCEEDED, NULL);
 }

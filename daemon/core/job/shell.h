@@ -97,6 +97,7 @@ struct core_totals {
     uint64_t jobs_created, jobs_succeeded, jobs_failed, jobs_cancelled, jobs_unknown, jobs_released;
     uint64_t generations, workers_lost, workers_retired, joins_refused, requests;
     uint64_t memory_used, disk_used, budget_refusals;
+    bool disk_full;
 };
 
 #endif

@@ -55,11 +55,12 @@ function summary({open, ended}) {
                 element("a", {href: "#"}, "Show all"));
 }
 
-export function drawList({jobs, found, daemon, drained_hosts, total, shares}) {
+export function drawList({jobs, found, daemon, drained_hosts, total, shares, disk_full}) {
     return [
         element("h1", {}, "Jobs"),
         searchForm(textField("Name", "name"), textField("Owner", "owner"), choiceField("State", "state", STATES)),
         summary(found),
+        note("waiting", "The daemon's disk is full", disk_full ? "it refuses new jobs, workers and shared state" : ""),
         note("waiting", "Drained hosts", drained_hosts.join(", ")),
         note("waiting", "Last refused Vowpal Wabbit node", daemon.vw_refusal),
         pager(found.open + found.ended, JOBS_SHOWN),
