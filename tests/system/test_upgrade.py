@@ -19,14 +19,29 @@ def rejoin(daemon, job, rank, **fields):
     return client
 
 
-@pytest.fixture
-def upgraded(sandbox):
+def daemon_with_state(sandbox, name):
     daemon = sandbox.daemon(start=False)
     daemon.state_dir.mkdir()
     with contextlib.closing(sqlite3.connect(daemon.state_dir / "state.db")) as database:
-        database.executescript((STATES / "format-1.sql").read_text())
+        database.executescript((STATES / name).read_text())
     daemon.start()
     return daemon
+
+
+@pytest.fixture
+def upgraded(sandbox):
+    return daemon_with_state(sandbox, "format-1.sql")
+
+
+def test_owners_times_and_input_of_format_2(sandbox):
+    daemon = daemon_with_state(sandbox, "format-2.sql")
+    ended, forming = daemon.job(1), daemon.job(2)
+    assert (ended["name"], ended["owner"], ended["state"]) == ("train", "alice", "succeeded")
+    assert (ended["input"]["files"], ended["timing"]["total"]["records_read"]) == (2, 400)
+    assert [worker["times"]["bytes_read"] for worker in ended["workers"]] == [1000, 1000]
+    assert (forming["name"], forming["owner"], forming["drained_hosts"]) == ("train", "bob", ["old-host"])
+    assert "2 files, 2.0 KiB in 2 splits" in daemon.ctl("splits", 2).stdout
+    assert daemon.create(1) == 3
 
 
 def test_history_plans_and_counters_of_format_1(upgraded):
