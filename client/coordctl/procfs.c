@@ -22,6 +22,7 @@ enum {
     FIELD_USER_TIME = 14,
     FIELD_SYSTEM_TIME = 15,
     FIELD_START_TIME = 22,
+    FIELD_MEMORY = 23,
 };
 
 static char *path_of(char path[PATH_SIZE], pid_t pid, const char *entry)
@@ -93,6 +94,11 @@ struct process_id procfs_identify(pid_t pid)
 bool procfs_exists(struct process_id process)
 {
     return process.started && procfs_identify(process.pid).started == process.started;
+}
+
+bool procfs_has_ended(pid_t pid)
+{
+    return stat_field(pid, FIELD_MEMORY) == 0;
 }
 
 void procfs_kill(struct process_id process)

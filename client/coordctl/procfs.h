@@ -18,6 +18,9 @@ struct process_id procfs_identify(pid_t pid);
 /* Whether its id has not been freed. */
 bool procfs_exists(struct process_id process);
 
+/* Also if its parent has yet to collect it. */
+bool procfs_has_ended(pid_t pid);
+
 /* Sends SIGKILL, unless the process has gone. */
 void procfs_kill(struct process_id process);
 
@@ -36,7 +39,8 @@ int procfs_generations(pid_t pid, pid_t ancestor);
 /* A number that grows while the process computes or reads. */
 uint64_t procfs_work(pid_t pid);
 
-/* Its command line, ending in NULL, as one block for the caller to free. NULL if it has gone. */
+/* Its command line, ending in NULL, as one block for the caller to free. NULL if it has gone, and without words
+ * for a moment in each exec. */
 char **procfs_words(pid_t pid);
 
 /* Follows an entry such as "cwd" or "fd/1". */

@@ -92,7 +92,8 @@ static char **find_node(struct watch *watch)
             is_of_same_rendezvous(words, watch->node) && has_value(words, "--node", watch->node->number);
         bool is_node = has_arguments &&
                        (watch->found.count ? stems_from(*pid, &watch->found) : !is_among(process, &watch->earlier));
-        if (is_node)
+        bool is_in_exec = is_among(process, &watch->found) && words && !*words && !procfs_has_ended(*pid);
+        if (is_node || is_in_exec)
             found.at[found.count++] = process;
         free(is_node ? last : words);
         last = is_node ? words : last;

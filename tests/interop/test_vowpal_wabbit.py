@@ -261,6 +261,20 @@ def test_what_would_give_a_wrong_model_is_refused(cluster, name, pipeline, reaso
     assert not cluster.models()
 
 
+def test_a_node_is_stopped_also_while_its_wrapper_execs(cluster):
+    """A process has no command line for a moment in each exec."""
+    cluster.write(examples(10))
+    wrapper = cluster.directory / "wrapper"
+    wrapper.write_text(
+        '#!/bin/sh\nexport TURNS="$TURNS."\n[ ${#TURNS} = 300 ] || exec "$0" "$@"\ncat >model.$COORD_RANK.new\n'
+        "mv model.$COORD_RANK.new model.$COORD_RANK\n"
+    )
+    wrapper.chmod(0o755)
+    for _ in range(25):
+        assert "does not average" in cluster.run(f"{RELEASED} --ftrl".replace("| vw", f"| {wrapper}"), status=1)
+        assert not cluster.models()
+
+
 def test_examples_of_several_lines_stay_whole(cluster):
     cluster.write(f"shared |s u{n % 3}\n0:{n % 2}:0.5 |a x\n|a y\n\n" for n in range(301))
     assert "--format paragraphs" in cluster.recipe("--cb_adf", status=1).splitlines()[-1]
