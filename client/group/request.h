@@ -11,7 +11,7 @@
 #include <coordclient.h>
 #include <stdatomic.h>
 
-/* NULL if memory ran out. One that the program never got is freed with free(). */
+/* NULL if memory ran out. The time for which the program waits for it counts as `activity`. */
 coord_request *request_new(struct timeline *timeline, enum activity activity);
 
 /* For a request that the program has not been given. */

@@ -1,4 +1,5 @@
 #include "client/base/clock.h"
+#include "client/base/descriptor.h"
 #include "client/base/error.h"
 #include "client/reader/share_state.h"
 #include "client/reader/shuffle.h"
@@ -56,10 +57,14 @@ void share_release(struct share *share)
 /* For a change that does not come from reading, and so leaves the count of all bytes ever read as it is. */
 static void set_bytes_read(struct share *share, struct share_split *split, uint64_t bytes)
 {
-    pthread_mutex_lock(&share->counts_lock);
+    /* The child of a fork sends no heartbeats, but may have inherited the lock from the thread that does. */
+    bool is_reported = share->forks == fork_count();
+    if (is_reported)
+        pthread_mutex_lock(&share->counts_lock);
     split->bytes_ever_offset += (int64_t)(split->bytes_read - bytes);
     split->bytes_read = bytes;
-    pthread_mutex_unlock(&share->counts_lock);
+    if (is_reported)
+        pthread_mutex_unlock(&share->counts_lock);
 }
 
 static void count_all_read(void *attachment, Wire__Times *times)
@@ -167,6 +172,7 @@ static void *make_share(void *group)
     *share = (struct share){.lock = PTHREAD_MUTEX_INITIALIZER,
                             .group = group,
                             .timeline = timeline_hold(group_timeline(group)),
+                            .forks = fork_count(),
                             .counts_lock = PTHREAD_MUTEX_INITIALIZER,
                             .tasks = tasks,
                             .splits = splits};

@@ -38,7 +38,7 @@ struct share_split {
     _Atomic uint64_t pass, bytes_read, bytes_total;
     _Atomic uint64_t bytes_skipped; /* left unread in the pass before */
     _Atomic uint64_t records_ever;  /* in all passes */
-    int64_t bytes_ever_offset;      /* with bytes_read, it makes the same of bytes; guarded by counts_lock */
+    int64_t bytes_ever_offset;      /* plus bytes_read, the bytes read in all passes; guarded by counts_lock */
 };
 
 struct share {
@@ -46,6 +46,7 @@ struct share {
         lock; /* guards all but the cursors and anchors. The schedule changes only in commits and recoveries */
     coord_group *group; /* the job's own; NULL once the worker has left */
     struct timeline *timeline;
+    unsigned forks;              /* fork_count() in the process that made it */
     pthread_mutex_t counts_lock; /* apart from `lock`, which is held while the daemon is asked for splits */
     size_t readers;
     _Atomic size_t second_readers; /* readers that have a split which they do not own */
