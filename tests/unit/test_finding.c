@@ -202,6 +202,28 @@ START_TEST(a_rank_that_reports_nothing_could_be_the_slow_one)
     ck_assert_str_eq(sentence(), "");
 }
 
+START_TEST(the_median_is_found_in_any_order)
+{
+    const uint32_t others = 2 + 37 * _i, steps[] = {1, others - 1, 7919};
+    for (int order = 0; order < 3; order++) {
+        make_job_with_slow_rank(others + 1, (int)others);
+        for (uint32_t rank = 0; rank < others; rank++) {
+            int above_median = (int)(rank * steps[order] % others) - (int)(others - 1) / 2;
+            double computing = 30 + (above_median > 0 ? 5 : above_median < 0 ? -5 : 0) + above_median % 3;
+            ranks[rank].times = TIMES(.computing = computing, .waiting = 94 - computing, .moving = 6);
+        }
+        ranks[others].times.bytes_read = 0;
+        ck_assert_ptr_nonnull(strstr(sentence(), "computes 3.1 times longer than the median"));
+    }
+}
+
+START_TEST(a_rank_lacks_a_core_for_at_most_all_of_its_time)
+{
+    make_job_with_slow_rank(4, 2);
+    ranks[2].times = TIMES(.computing = 1e-300, .without_core = 1e10);
+    ck_assert_ptr_nonnull(strstr(sentence(), "had no core for 100% of its time"));
+}
+
 Suite *suite(void)
 {
     TCase *cases = tcase_create("finding");
@@ -222,6 +244,8 @@ Suite *suite(void)
     tcase_add_test(cases, a_job_of_a_second_is_not_judged);
     tcase_add_test(cases, a_replacement_that_started_late_is_not_blamed);
     tcase_add_test(cases, a_rank_that_reports_nothing_could_be_the_slow_one);
+    tcase_add_loop_test(cases, the_median_is_found_in_any_order, 0, 20);
+    tcase_add_test(cases, a_rank_lacks_a_core_for_at_most_all_of_its_time);
     Suite *all = suite_create("finding");
     suite_add_tcase(all, cases);
     return all;

@@ -57,9 +57,10 @@ static double recovering(const Wire__Times *times)
     return share(times, times->recovering);
 }
 
+/* It comes from another clock than the six activities, and so may exceed their sum. */
 static double without_core(const Wire__Times *times)
 {
-    return share(times, times->without_core);
+    return MIN(share(times, times->without_core), 1);
 }
 
 static double busy_with_core(const Wire__Times *times)
@@ -89,22 +90,40 @@ static double bytes_read(const Wire__Times *times)
 
 /* ---- Over all ranks ---- */
 
-static int rising(const void *left, const void *right)
+/* What values[place] would be after sorting, found in linear time. It reorders the values. */
+static double select_value(double *values, int count, int place)
 {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
+    for (int low = 0, high = count - 1; low < high;) {
+        double pivot = values[low + random() % (high - low + 1)]; /* so that no order of values is slow */
+        int left = low, right = high;
+        while (left <= right) {
+            while (values[left] < pivot)
+                left++;
+            while (values[right] > pivot)
+                right--;
+            if (left <= right) {
+                double swapped = values[left];
+                values[left++] = values[right];
+                values[right--] = swapped;
+            }
+        }
+        if (right < place)
+            low = left;
+        if (place < left)
+            high = right;
+    }
+    return values[place];
 }
 
 /* The lower median of all ranks but `except`, which may be -1. There must be one. */
 static double median(const struct finding_facts *facts, measure *of, int except)
 {
     double *values = must(calloc(facts->size, sizeof *values));
-    size_t count = 0;
+    int count = 0;
     for (int rank = 0; rank < (int)facts->size; rank++)
         if (rank != except)
             values[count++] = of(&facts->ranks[rank].times);
-    qsort(values, count, sizeof *values, rising);
-    double middle = values[(count - 1) / 2];
+    double middle = select_value(values, count, (count - 1) / 2);
     free(values);
     return middle;
 }

@@ -68,7 +68,7 @@ static Wire__Times in_this_generation(const struct seat *seat)
     return times_since(seat->record->times, seat->record->times_at_forming);
 }
 
-/* False if no worker has reported. These three need the job's stored timing, which it has once it has formed. */
+/* False if no worker has reported. This and the next two need the stored timing, which a job has once formed. */
 static bool add_up(const struct job *job, Wire__Times *total)
 {
     bool any = job->record->timing->gone;
