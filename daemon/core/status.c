@@ -26,7 +26,8 @@ enum {
     WORDIEST_JOB = 8 << 10,
     WORDIEST_WORKER = 3 << 10,
     PAGE_JOBS = 1000,
-    PAGE_WORKERS = 2000
+    PAGE_WORKERS = 2000,
+    BRIEF_PAGE_WORKERS = 500 /* for those who ask again and again, since other jobs wait while a page is made */
 };
 
 static const Wire__Progress *own_progress(const struct seat *seat)
@@ -140,7 +141,7 @@ static const char *worker_state(const struct seat *seat)
 }
 
 static Wire__WorkerStatus *describe_worker(const struct core *core, const struct seat *seat,
-                                           const struct retirement *retirements)
+                                           const struct retirement *retirements, bool is_brief)
 {
     const Wire__StoredWorker *record = seat->record;
     const Wire__Endpoint *endpoint = record->endpoint ? record->endpoint : seat->next_endpoint;
@@ -169,7 +170,7 @@ static Wire__WorkerStatus *describe_worker(const struct core *core, const struct
     if (retirement && retirement->obstacle)
         text_append(retiring, sizeof retiring, "cannot: %s", retirement->obstacle);
     status.retiring = retirement && retirement->granted ? "at the next commit" : retiring;
-    status.times = record->times;
+    status.times = is_brief ? NULL : record->times;
     if (progress) {
         status.operations = progress->operations;
         status.call = text_printable(call, sizeof call, progress->call, strlen(progress->call));
@@ -187,7 +188,7 @@ static Wire__WorkerStatus *describe_worker(const struct core *core, const struct
 }
 
 /* Workers come in order of rank, and then those that have none yet. Returns the next page, or 0. */
-static uint64_t add_workers(const struct core_client *client, const struct job *job, uint64_t first,
+static uint64_t add_workers(const struct core_client *client, const struct job *job, const Wire__StatusRequest *asked,
                             Wire__JobStatus *status)
 {
     size_t count = 0;
@@ -196,17 +197,17 @@ static uint64_t add_workers(const struct core_client *client, const struct job *
     for (uint32_t rank = 0; ranked && rank < job->size; rank++)
         if (ranked[rank])
             order[count++] = ranked[rank];
-    for (const struct seat *seat = job->seats; seat; seat = seat->hh.next) {
+    for (const struct seat *seat = job->seats; seat && count < HASH_COUNT(job->seats); seat = seat->hh.next) {
         int rank = job->ranks ? seat->record->rank : seat->record->asked;
         if (!ranked || rank < 0 || rank >= (int)job->size || ranked[rank] != seat)
             order[count++] = seat;
     }
-    status->workers = must(calloc(PAGE_WORKERS, sizeof *status->workers));
+    size_t length = spare_page_length(client, asked->brief ? BRIEF_PAGE_WORKERS : PAGE_WORKERS, WORDIEST_WORKER);
+    status->workers = must(calloc(length + 1, sizeof *status->workers));
     struct retirement *retirements = job_is_open(job) ? retirements_find(job) : NULL;
-    size_t length = spare_page_length(client, PAGE_WORKERS, WORDIEST_WORKER);
-    uint64_t at = first;
+    uint64_t at = asked->page;
     for (; at < count && status->n_workers < length; at++)
-        status->workers[status->n_workers++] = describe_worker(client->core, order[at], retirements);
+        status->workers[status->n_workers++] = describe_worker(client->core, order[at], retirements, asked->brief);
     free(retirements);
     free(order);
     return at < count ? at : 0;
@@ -273,6 +274,24 @@ static void add_drained_hosts(const struct job *job, Wire__JobStatus *status)
             must(strdup(job->record->drained_hosts[status->n_drained_hosts]));
 }
 
+static Wire__JobStatus *describe_job(const struct core_client *client, const struct job *job,
+                                     const Wire__StatusRequest *asked, uint64_t *next_page)
+{
+    if (!may_see_job(client, job))
+        return summarise_for(client, job);
+    Wire__JobStatus only_id = WIRE__JOB_STATUS__INIT;
+    only_id.id = job->id;
+    Wire__JobStatus *status = asked->brief && asked->page ? must(frame_copy(&only_id)) : job_summarise(job);
+    *next_page = add_workers(client, job, asked, status);
+    if (!asked->page) {
+        add_missing_progress(job, status);
+        add_generations(job, status);
+        timing_add_detail(job, status->timing);
+        add_drained_hosts(job, status);
+    }
+    return status;
+}
+
 static Wire__Usage *describe_use(const struct account *account)
 {
     struct cost use = account_use(account), limits = account_limits(account);
@@ -324,15 +343,7 @@ void handle_status(struct core *core, struct core_client *client, const Wire__Re
         const struct job *job = job_find_for_status(core, client, request);
         if (!job)
             return;
-        jobs[status.n_jobs++] = summarise_for(client, job);
-        if (!jobs[0]->outline)
-            status.next_page = add_workers(client, job, asked->page, jobs[0]);
-        if (!jobs[0]->outline && !asked->page) {
-            add_missing_progress(job, jobs[0]);
-            add_generations(job, jobs[0]);
-            timing_add_detail(job, jobs[0]->timing);
-            add_drained_hosts(job, jobs[0]);
-        }
+        jobs[status.n_jobs++] = describe_job(client, job, asked, &status.next_page);
     } else {
         if (refuse_if_bad_search(client, request))
             return;

@@ -99,6 +99,12 @@ static void serve_status(struct exchange *exchange)
         return;
     }
     status.newest = (uint32_t)newest;
+    uint64_t brief = 0;
+    if (*parameter(exchange, "brief") && !text_to_number(parameter(exchange, "brief"), 1, &brief)) {
+        fail(exchange, HTTP_BADREQUEST, "brief must be 0 or 1");
+        return;
+    }
+    status.brief = brief;
     Wire__JobSearch search = WIRE__JOB_SEARCH__INIT;
     search.name = parameter(exchange, "name");
     search.owner = parameter(exchange, "owner");

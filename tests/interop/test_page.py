@@ -318,6 +318,8 @@ def test_a_large_job_stays_readable(served, crowd, browser, tmp_path, size, per_
     )
     assert [title.split()[1] for title in tall if title] == ["412", "977"]
     assert browser.value("document.documentElement.scrollHeight") < 3000
+    largest = browser.value("Math.max(...performance.getEntriesByType('resource').map(each => each.encodedBodySize))")
+    assert 50_000 < largest < 300_000  # other jobs wait while the daemon makes an answer
     browser.click("[name=worker]")
     browser.type("999")
     browser.wait_texts("#section-workers td[data-key=Rank]", ["999"])

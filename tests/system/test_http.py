@@ -38,7 +38,7 @@ def test_status_is_what_coordctl_shows(served):
     for job in 1, urllib.parse.quote(name):
         assert json.loads(fetch(served, f"/status.json?job={job}")[1])["jobs"] == [served.job(1)]
     assert fetch(served, "/status.json?job=2") == (404, "there is no job 2\n")
-    assert fetch(served, "/status.json?page=x")[0] == 400
+    assert fetch(served, "/status.json?page=x")[0] == fetch(served, "/status.json?job=1&brief=2")[0] == 400
 
 
 def test_it_only_reads_and_bounds_what_it_takes(served):

@@ -219,6 +219,20 @@ def test_a_large_job_has_few_bands_that_name_their_slowest(daemon):
     assert daemon.status()["jobs"][0]["timing"]["bands"] == []
 
 
+def test_brief_pages_are_small_and_only_the_first_describes_the_job(daemon):
+    with contextlib.ExitStack() as stack:
+        job, clients = joined_crowd(daemon, stack, 501)
+        clients[0].ask(heartbeat=dict(generation=1, times=dict(computing=1)))
+        first = clients[0].ask(status=dict(id=job, brief=True)).status
+        last = clients[0].ask(status=dict(id=job, brief=True, page=first.next_page)).status
+        [whole] = clients[0].ask(status=dict(id=job)).status.jobs
+    assert [worker.rank for worker in first.jobs[0].workers] == list(range(500))
+    assert [worker.rank for worker in last.jobs[0].workers] == [500] and last.next_page == 0
+    assert first.jobs[0].timing.bands and not first.jobs[0].workers[0].HasField("times")
+    assert [field.name for field, _ in last.jobs[0].ListFields()] == ["id", "workers"]
+    assert len(whole.workers) == 501 and whole.workers[0].times.computing == 1
+
+
 def test_times_that_are_missing_or_impossible_are_not_shown(daemon):
     with contextlib.ExitStack() as stack:
         job, clients = joined_crowd(daemon, stack, 5)

@@ -58,10 +58,10 @@ async function ask(query, signal) {
 }
 
 async function fetchJobView(name, signal) {
-    let status = await ask({job: name}, signal);
+    let status = await ask({job: name, brief: 1}, signal);
     const [job] = status.jobs;
-    while (status.next_page) {
-        status = await ask({job: job.id, page: status.next_page}, signal);
+    while (status.next_page) {  // one at a time, so that the daemon serves others in between
+        status = await ask({job: job.id, brief: 1, page: status.next_page}, signal);
         job.workers.push(...status.jobs[0].workers);
     }
     return {title: `${jobTitle(job)} (${job.state})`, draw: () => drawJob(job)};
