@@ -102,6 +102,15 @@ static void hide_status(struct relay *relay)
     relay->shows_status = false;
 }
 
+/* How much of the line fits, up to the end of one of its parts if any does. */
+static size_t fitting_length(const char *line, size_t room)
+{
+    if (strlen(line) <= room)
+        return strlen(line);
+    const char *comma = memrchr(line, ',', room + 1);
+    return comma ? (size_t)(comma - line) : room;
+}
+
 /* A line that wrapped could not be erased, so it is cut short of the last column. */
 static void show_status(struct relay *relay)
 {
@@ -117,7 +126,7 @@ static void show_status(struct relay *relay)
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     relay->target = STDERR_FILENO;
-    put(relay, line, strnlen(line, (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1));
+    put(relay, line, fitting_length(line, (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1));
     flush(relay);
     relay->shows_status = true;
 }

@@ -3,8 +3,14 @@
 #include "proto/base/text.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
-#define LARGEST 1e18 /* fits 64 bits */
+#define LARGEST 1e18             /* fits 64 bits */
+#define NOTABLE_WITHOUT_CORE 0.2 /* of the time */
+
+enum {
+    NOTABLE_MS = 1000 /* before or after the work */
+};
 
 struct short_text progress_text(const Wire__InputProgress *input)
 {
@@ -46,6 +52,19 @@ struct phrase rate_text(const Wire__Timing *timing)
     return out;
 }
 
+struct phrase duration_text(const Wire__JobStatus *job)
+{
+    struct phrase out = {""};
+    uint64_t work_ms = whole(1000 * job->timing->seconds), started_ms = job->timing->started_ms;
+    text_append(out.text, sizeof out.text, "%s", short_time(work_ms).text);
+    if (started_ms >= job->created_ms + NOTABLE_MS)
+        text_append(out.text, sizeof out.text, ", after %s of start-up", short_time(started_ms - job->created_ms).text);
+    if (job->ended_ms >= started_ms + work_ms + NOTABLE_MS)
+        text_append(out.text, sizeof out.text, ", then %s for its processes to exit",
+                    short_time(job->ended_ms - started_ms - work_ms).text);
+    return out;
+}
+
 struct short_text time_left_text(const Wire__Timing *timing)
 {
     bool is_known = timing && timing->seconds_left > 0;
@@ -74,5 +93,7 @@ struct phrase shares_text(const Wire__Times *times)
         if (percent > 0.5)
             text_append(out.text, sizeof out.text, "%s%s %.0f%%", comma(&out), activities[i].name, percent);
     }
+    if (all > 0 && times->without_core >= NOTABLE_WITHOUT_CORE * all)
+        text_append(out.text, sizeof out.text, "; no core for %.0f%%", 100 * MIN(times->without_core / all, 1));
     return out;
 }

@@ -9,7 +9,10 @@ struct phrase {
     char text[160];
 };
 
-/* Each is empty if there is nothing to say, and accepts NULL. */
+/* As in "22s, after 29s of start-up". The job must have a timing. */
+struct phrase duration_text(const Wire__JobStatus *job);
+
+/* Each of the rest is empty if there is nothing to say, and accepts NULL. */
 
 /* As in "48% of pass 2". */
 struct short_text progress_text(const Wire__InputProgress *input);

@@ -200,9 +200,10 @@ static void view_rounds(FILE *out, const Wire__RoundsStatus *rounds)
     view_fact(out, "Answer:", rounds->answer);
 }
 
-static void view_timing(FILE *out, const Wire__Timing *timing)
+static void view_timing(FILE *out, const Wire__JobStatus *job)
 {
-    view_fact(out, "Duration:", short_time((uint64_t)(1000 * timing->seconds)).text);
+    const Wire__Timing *timing = job->timing;
+    view_fact(out, "Duration:", duration_text(job).text);
     view_fact(out, "Rate:", rate_text(timing).text);
     if (timing->seconds_left > 0)
         print_line(out, "  Time left:   %s in this pass", time_left_text(timing).text);
@@ -222,7 +223,7 @@ static void view_facts(const struct view *view, const Wire__JobStatus *job)
     if (job->input)
         view_input(out, job);
     if (job->timing)
-        view_timing(out, job->timing);
+        view_timing(out, job);
     struct short_text speed = rate(view, job);
     if (job->operations)
         print_line(out, "  Operations:  %" PRIu64 "%s%s%s", job->operations, *speed.text ? ", " : "", speed.text,

@@ -249,31 +249,32 @@ static coord_status restore_final(coord_group *group, struct commits *commits, u
     return set_readers_back(group, commits);
 }
 
-static coord_status restore_in_some_generation(coord_group *group, struct commits *commits, const void *state,
-                                               size_t size)
+static coord_status restore_in_later_generation(coord_group *group, struct commits *commits, const void *state,
+                                                size_t size)
 {
-    /* A worker's first call uses the generation that coord_join entered. */
-    bool restored = !commits->has_kept && !restore(group, commits, state, size);
-    while (!restored) {
+    do {
         uint64_t final_commit;
         coord_status status = group_recover(group, &final_commit);
-        if (status == COORD_END && !(status = restore_final(group, commits, final_commit)))
-            break;
         if (status)
-            return status;
-        restored = !restore(group, commits, state, size);
-    }
-    return worker_note_commit(group->worker, commits->kept.number, false);
+            return status == COORD_END ? restore_final(group, commits, final_commit) : status;
+    } while (restore(group, commits, state, size));
+    return COORD_OK;
 }
 
 static coord_status recover(coord_group *group, struct commits *commits, const void *state, size_t size)
 {
     if (commits->undelivered)
         return COORD_OK;
+    /* The call with which a job starts follows no failure, so it is counted like any collective. */
+    bool is_start = !commits->has_kept && group->generation == 1;
+    if (is_start && !restore(group, commits, state, size))
+        return worker_note_commit(group->worker, commits->kept.number, false);
     timeline_enter(group_timeline(group), ACTIVITY_RECOVERING);
-    coord_status status = restore_in_some_generation(group, commits, state, size);
+    /* A newcomer's first call uses the generation that coord_join entered. */
+    bool restored = !is_start && !commits->has_kept && !restore(group, commits, state, size);
+    coord_status status = restored ? COORD_OK : restore_in_later_generation(group, commits, state, size);
     timeline_leave(group_timeline(group), ACTIVITY_RECOVERING);
-    return status;
+    return status ? status : worker_note_commit(group->worker, commits->kept.number, false);
 }
 
 static coord_status wrong_size(const struct commits *commits, size_t size)

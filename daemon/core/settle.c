@@ -35,6 +35,7 @@ static void observe_contact(struct seat *seat)
                  unresponsive ? "is unresponsive" : "responds again");
     seat->unresponsive = unresponsive;
     job->contact_was_broken |= unresponsive && seat_is_live(seat);
+    job->pace.has_stalled |= unresponsive && seat_is_live(seat);
     if (seat->contact == CONTACT_UNSEEN && silent >= core->settings.dead_ms)
         seat->contact = CONTACT_MISSING;
 }

@@ -67,7 +67,8 @@ def test_progress_stays_below_the_workers_output(daemon, terminal, tmp_path, rec
     *output, finding, last = terminal.lines()
     assert sorted(output) == ["[0] first", "[0] half whole", "[0] second"]
     assert re.match(r"coordctl: rank 1 on \S+ computes", finding) and last == ""
-    assert all(len(line) < COLUMNS for line in re.findall(r"job 1: [^\r]*", terminal.text))
+    for line in re.findall(r"job 1: [^\r]*", terminal.text):
+        assert len(line) < COLUMNS and re.search(r"(\ds|pass \d+|all read| left|/s|finishing|succeeded)$", line)
 
 
 @pytest.mark.parametrize("place", ["pipes", "output in a pipe", "dumb terminal", "background"])

@@ -10,7 +10,7 @@ import pytest
 import survivors
 import wire
 from cluster import Cluster
-from harness import BUILD, together
+from harness import BUILD, COORDCTL, together, wait_until
 
 PLODDER = BUILD / "tests/plodder"
 ACTIVITIES = "computing", "reading", "waiting", "moving", "committing", "recovering"
@@ -99,6 +99,7 @@ def test_nothing_is_found_among_more_ranks_than_cores(daemon):
     job, _ = train(daemon, [dict(prefix=one_core, floats=200_000)] * 5)
     assert verdict(job) is None
     assert all(worker["times"]["without_core"] > 0.5 for worker in job["workers"])
+    assert re.search(r"Time spent: .*; no core for \d+%", daemon.ctl("status", job["id"]).stdout)
 
 
 # ---- Counts ----
@@ -125,6 +126,17 @@ def test_counts_add_up_over_passes(daemon, tmp_path, records):
     assert all(0.3 <= seconds(worker["times"]) <= timing["seconds"] + 0.01 for worker in job["workers"])
 
 
+def test_the_clock_stops_when_the_workers_have_left(daemon):
+    script = f"sleep 1; {PLODDER} seconds=0.2 compute_ms=1; sleep 1.1"
+    daemon.sandbox.run(COORDCTL, "run", "-n", 2, "sh", "-c", script, env={"COORD_ADDRESS": daemon.socket})
+    job = daemon.wait_job(1, state="succeeded")
+    timing, last = job["timing"], job["timing"]["history"][-1]
+    assert last["at_ms"] == round(timing["started_ms"] + 1000 * timing["seconds"]) <= job["ended_ms"] - 1000
+    assert timing["operations_per_second"] == pytest.approx(last["operations"] / timing["seconds"])
+    line = r"Duration: +\S+, after \S+ of start-up, then \S+ for its processes to exit\n"
+    assert re.search(line, daemon.ctl("status", 1).stdout)
+
+
 def test_calls_too_quick_for_the_clock_still_count(daemon):
     job, _ = train(daemon, [dict(seconds=0.5, steps_in_pass=1000, floats=2000)] * 2)
     times = job["timing"]["total"]
@@ -144,6 +156,7 @@ def test_recovery_is_counted_and_the_lost_stay_in_the_total(daemon):
     before = daemon.wait_job(
         job, lambda seen: all(each["times"] and each["times"]["committing"] for each in seen["workers"])
     )
+    assert before["timing"]["total"]["recovering"] == 0  # though each has begun with a recover
     (dead := workers.pop()).kill()
     survivors.send(workers, "recover")
     daemon.wait_job(job, lambda seen: seen["workers"][0]["times"]["recovering"] > 2.2)
@@ -255,6 +268,25 @@ def test_the_time_left_is_that_of_the_slowest_rank(daemon, tmp_path, records):
         assert re.search(r"Time left: +(39|40)s in this pass", daemon.ctl("status", job).stdout)
 
 
+def test_an_unresponsive_rank_is_not_called_slow(sandbox, tmp_path, records):
+    daemon = sandbox.daemon(heartbeat_interval=0.1, unresponsive_after=0.5)
+    progress = dict(generation=1, bytes_read=10, bytes_total=(tmp_path / "data").stat().st_size // 2, has_share=True)
+    with contextlib.ExitStack() as stack:
+        job, clients = joined_crowd(daemon, stack, 2, "--input", tmp_path / "data")
+
+        def report(*times):
+            for client, own in zip(clients, times, strict=False):
+                client.ask(heartbeat=dict(progress, times=dict(own, bytes_read=10, operations=100)))
+            return daemon.job(job)
+
+        working, waiting = dict(computing=5), dict(computing=5, waiting=20)
+        wait_until(lambda: report(working, working), lambda seen: seen["timing"]["seconds_left"])
+        seen = wait_until(lambda: report(waiting), lambda seen: seen["workers"][1]["state"] == "unresponsive")
+        assert verdict(seen) is None and seen["timing"]["seconds_left"] == 0
+        seen = wait_until(lambda: report(waiting, dict(computing=25)), lambda seen: seen["timing"]["seconds_left"])
+        assert verdict(seen) is None
+
+
 # ---- Who sees it ----
 
 
@@ -265,7 +297,7 @@ def test_status_and_metrics_show_the_finding(sandbox, tmp_path, records):
         start(daemon, job, rank, compute_ms=5 + 95 * rank, seconds=600, host=f"host{rank}")
     daemon.wait_job(job, lambda seen: seen["timing"] and seen["timing"]["finding"])
     text = daemon.ctl("status", job).stdout
-    assert re.search(r"Duration: +[\d.]+s\n +Rate: +[\d.]+ \w*B/s, [\d.]+ records/s, [\d.]+ collectives/s\n", text)
+    assert re.search(r"Duration: +[\d.]+s.*\n +Rate: +[\d.]+ \w*B/s, [\d.]+ records/s, [\d.]+ collectives/s\n", text)
     assert re.search(r"Finding: +rank 1 on host1 computes .*; try --balance", text)
     assert re.search(r"\n0 +computing \d+%.* waiting \d+%", text)
     with urllib.request.urlopen(f"http://{daemon.ready['http_listen']}/metrics") as answer:

@@ -46,6 +46,7 @@ static void make_job_with_slow_rank(uint32_t size, int slow)
     ranks[slow].times = TIMES(.computing = 93, .waiting = 1, .moving = 6, .bytes_read = 1000);
 }
 
+#define BY_TIME "syncs and commits by time (every_seconds)"
 #define SLOW_SENTENCE "computes 3.1 times longer than the median; the others spent 64% of their time waiting for it"
 
 START_TEST(a_slow_rank_is_named_in_a_job_of_any_size)
@@ -53,24 +54,39 @@ START_TEST(a_slow_rank_is_named_in_a_job_of_any_size)
     const uint32_t sizes[] = {3, 4, MOST};
     make_job_with_slow_rank(sizes[_i], 2);
     ranks[2].host = "b";
-    expect(FINDING_SLOW_RANK, 2, "rank 2 on b " SLOW_SENTENCE "; try --balance, with syncs and commits by time");
+    expect(FINDING_SLOW_RANK, 2, "rank 2 on b " SLOW_SENTENCE "; try --balance, with " BY_TIME);
 }
 
 START_TEST(balance_is_advised_only_where_it_could_help)
 {
     make_job_with_slow_rank(2, 1);
-    facts.balances = _i == 0;
+    facts.balances = facts.has_moved_input = _i == 0;
     facts.has_uneven_plan = _i == 1;
     if (_i == 2)
         ranks[0].times.bytes_read = ranks[1].times.bytes_read = 0;
     expect(FINDING_SLOW_RANK, 1, "rank 1 on b " SLOW_SENTENCE);
 }
 
+START_TEST(balance_that_moves_nothing_needs_syncs_by_time)
+{
+    make_job_with_slow_rank(2, 1);
+    facts.balances = true;
+    expect(FINDING_SLOW_RANK, 1, "rank 1 on b " SLOW_SENTENCE "; --balance has moved nothing: it needs " BY_TIME);
+}
+
+START_TEST(a_rank_is_not_compared_with_a_median_near_zero)
+{
+    make_job(4, TIMES(.computing = 0.1, .reading = 3.9, .waiting = 6));
+    ranks[1].times = TIMES(.computing = 6.1, .reading = 3.9);
+    ck_assert_ptr_nonnull(strstr(sentence(), "rank 1 on a computes slowly, and is busy 2.5 times longer than"));
+}
+
 START_TEST(rank_0_may_have_work_of_its_own)
 {
     make_job_with_slow_rank(4, 0);
     expect(FINDING_SLOW_RANK, 0,
-           "rank 0 on a " SLOW_SENTENCE "; if it alone logs, evaluates or saves, do that less often");
+           "rank 0 on a " SLOW_SENTENCE
+           "; if it alone logs, evaluates or saves, do that less often; try --balance, with " BY_TIME);
 }
 
 START_TEST(a_slow_half_is_counted)
@@ -109,7 +125,8 @@ START_TEST(slow_input_of_one_rank_or_of_all)
     make_job(4, TIMES(.computing = 2, .reading = 1, .waiting = 7));
     ranks[1].times = TIMES(.computing = 2, .reading = 8);
     expect(FINDING_SLOW_INPUT, 1,
-           "rank 1 on a reads 8.0 times longer than the median; the others spent 70% of their time waiting for it");
+           "rank 1 on a reads slowly, and is busy 3.3 times longer than the median; the others spent 70% of their time "
+           "waiting for it");
     make_job(_i ? 1 : 4, TIMES(.computing = 2, .reading = 8));
     expect(FINDING_SLOW_INPUT, -1, "the input is slow: the workers spent 80% of their time reading or decoding it");
 }
@@ -229,6 +246,8 @@ Suite *suite(void)
     TCase *cases = tcase_create("finding");
     tcase_add_loop_test(cases, a_slow_rank_is_named_in_a_job_of_any_size, 0, 3);
     tcase_add_loop_test(cases, balance_is_advised_only_where_it_could_help, 0, 3);
+    tcase_add_test(cases, balance_that_moves_nothing_needs_syncs_by_time);
+    tcase_add_test(cases, a_rank_is_not_compared_with_a_median_near_zero);
     tcase_add_test(cases, rank_0_may_have_work_of_its_own);
     tcase_add_test(cases, a_slow_half_is_counted);
     tcase_add_test(cases, more_input_is_not_slowness);

@@ -127,6 +127,13 @@ struct core_client {
     struct core_client *prev, *next;
 };
 
+/* What of a worker's times in the present generation its job's finding leaves out; see window.h. */
+struct time_marks {
+    Wire__Times set_up;       /* once the job has ended */
+    Wire__Times older, newer; /* while it runs, the older */
+    bool has_skipped;         /* the first two also hold a stall */
+};
+
 /* A worker's place in a job. */
 struct seat {
     struct job *job;
@@ -154,6 +161,7 @@ struct seat {
     bool timed_out;     /* one of its collectives did */
     bool awaits_shared; /* the daemon held back its request for shared state, when it last looked */
     uint64_t late_ms;
+    struct time_marks marks;
 
     bool asks_to_retire, host_is_drained;
     bool host_has_input; /* some of the input is bound to its host; looked up only if it is to retire */
@@ -175,7 +183,8 @@ struct job_work {
 /* For rates and the history; see timing.c. */
 struct job_pace {
     core_time reported_at; /* when times last came from a worker */
-    core_time saved_at;
+    core_time saved_at, marked_at;
+    bool has_stalled;             /* a rank has been unresponsive since the seats' marks last moved */
     struct job_work older, newer; /* rates are measured from the older */
 };
 

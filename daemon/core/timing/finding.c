@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define LEAST_SECONDS 2.0   /* before that, a job's start outweighs its steady work */
 #define MOST_RECOVERING 0.2 /* of the time; above it the ranks have not been at work side by side for long enough */
 #define NOTABLE_RATIO 1.5   /* between one rank and the median; healthy ranks differ by a few percent */
 #define NOTABLE_SHARE 0.2   /* of the time, that one rank costs the others */
@@ -193,8 +192,10 @@ static void say_who_waited(struct finding *finding, const struct finding_facts *
 
 static void advise_balance(struct finding *finding, const struct finding_facts *facts)
 {
-    if (facts->ranks[finding->rank].times.bytes_read && !facts->balances && !facts->has_uneven_plan)
-        SAY(finding, "; try --balance, with syncs and commits by time");
+    if (!facts->ranks[finding->rank].times.bytes_read || facts->has_uneven_plan || facts->has_moved_input)
+        return;
+    SAY(finding, facts->balances ? "; --balance has moved nothing: it needs" : "; try --balance, with");
+    SAY(finding, " syncs and commits by time (every_seconds)");
 }
 
 /* ---- One rank holds up the others ---- */
@@ -224,14 +225,20 @@ static void explain_slow_rank(const struct finding_facts *facts, int rank, struc
         return;
     }
     begin(finding, facts, reads_longer ? FINDING_SLOW_INPUT : FINDING_SLOW_RANK, rank);
-    SAY(finding, reads_longer ? "reads " : "computes ");
-    say_ratio(finding, facts, reads_longer ? reading : computing);
+    /* Against the little that the others may do of the one activity, any ratio would be huge. */
+    bool others_mostly_compute = median(facts, computing, rank) >= median(facts, reading, rank);
+    if (!reads_longer && others_mostly_compute) {
+        SAY(finding, "computes ");
+        say_ratio(finding, facts, computing);
+    } else {
+        SAY(finding, "%s slowly, and is busy ", reads_longer ? "reads" : "computes");
+        say_ratio(finding, facts, times_busy_share);
+    }
     SAY(finding, " longer than the median");
     say_who_waited(finding, facts);
     if (rank == 0 && !reads_longer)
         SAY(finding, "; if it alone logs, evaluates or saves, do that less often");
-    else
-        advise_balance(finding, facts);
+    advise_balance(finding, facts);
 }
 
 /* Among the ranks of one host, who lacks a core is chance. */
@@ -311,7 +318,7 @@ bool finding_make(const struct finding_facts *facts, struct finding *finding)
     for (uint32_t rank = 0; rank < facts->size; rank++)
         if (!(times_seconds(&facts->ranks[rank].times) > 0))
             return false;
-    if (!facts->size || median(facts, times_seconds, -1) < LEAST_SECONDS)
+    if (!facts->size || median(facts, times_seconds, -1) < FINDING_LEAST_SECONDS)
         return false;
     if (recovering(&facts->ranks[rank_with_most(facts, recovering)].times) > MOST_RECOVERING)
         return false;

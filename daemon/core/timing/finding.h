@@ -6,8 +6,10 @@
 #include "proto/limits.h"
 #include "proto/status.pb-c.h"
 
+#define FINDING_LEAST_SECONDS 2.0 /* in less, chance outweighs a job's steady work */
+
 struct rank_times {
-    Wire__Times times; /* in the present generation */
+    Wire__Times times; /* in the window that is judged */
     const char *host;
 };
 
@@ -16,6 +18,7 @@ struct finding_facts {
     const struct rank_times *ranks;
     uint32_t size;
     bool balances;           /* it has --balance */
+    bool has_moved_input;    /* by that */
     bool has_uneven_plan;    /* some of its input cannot be cut or moved */
     bool writes_checkpoints; /* rank 0 does */
 };

@@ -6,6 +6,7 @@
 #include "daemon/core/plan/input.h"
 #include "daemon/core/timing/bands.h"
 #include "daemon/core/timing/times.h"
+#include "daemon/core/timing/window.h"
 #include "proto/frame.h"
 
 #include <stdlib.h>
@@ -16,6 +17,7 @@ enum {
     MOMENT_DISK = 64,       /* bytes */
     MOST_THINNINGS = 32,    /* by then moments are years apart */
     RATE_WINDOW_MS = 10000, /* rates are of the last one or two of these */
+    MARKS_A_HEARTBEAT = 4,  /* how often the finding's window is looked at */
     SAVE_EVERY_MS = 30000,  /* so much of the history may be lost with the daemon */
 };
 
@@ -104,6 +106,103 @@ static bool has_timing(const struct job *job)
     return job->record->timing && job->ranks && add_up(job, &total);
 }
 
+/* The job stays open until its launcher has seen their processes exit, which can take long. */
+static bool all_have_left(const struct job *job)
+{
+    return job->count[SEAT_LEFT] && !job->count[SEAT_RUNNING] && !job->count[SEAT_READY];
+}
+
+/* Now, or when the last worker left. */
+static core_time end_of_work(const struct job *job)
+{
+    return all_have_left(job) && job->pace.reported_at ? job->pace.reported_at : job->core->now;
+}
+
+/* ---- The finding ---- */
+
+static bool has_unresponsive_rank(const struct job *job)
+{
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        if (seat_is_live(job->ranks[rank]) && job->ranks[rank]->unresponsive)
+            return true;
+    return false;
+}
+
+/* For free. */
+static struct rank_window *list_windows(const struct job *job)
+{
+    struct rank_window *ranks = must(calloc(job->size, sizeof *ranks));
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        ranks[rank] = (struct rank_window){in_this_generation(job->ranks[rank]), &job->ranks[rank]->marks};
+    return ranks;
+}
+
+static void move_window(struct job *job)
+{
+    struct job_pace *pace = &job->pace;
+    if (pace->has_stalled && has_unresponsive_rank(job))
+        return;
+    if (!pace->has_stalled && job->core->now - pace->marked_at < job->core->settings.heartbeat_ms / MARKS_A_HEARTBEAT)
+        return;
+    struct rank_window *ranks = list_windows(job);
+    if (pace->has_stalled)
+        window_skip_stall(ranks, job->size);
+    else
+        window_advance(ranks, job->size);
+    free(ranks);
+    pace->has_stalled = false;
+    pace->marked_at = job->core->now;
+}
+
+static bool has_uneven_plan(const struct job *job)
+{
+    Wire__InputStatus status = WIRE__INPUT_STATUS__INIT;
+    if (job->input)
+        input_status(job->input, job->spec->input, &status);
+    return *status.warning;
+}
+
+/* The last report of an unresponsive rank says nothing of it now, and its peers' waiting would make it seem slow. */
+static bool judge(const struct job *job, enum window_kind kind, struct finding *finding)
+{
+    if (job->pace.has_stalled)
+        return false;
+    struct rank_window *windows = list_windows(job);
+    window_cut(windows, job->size, kind);
+    struct rank_times *ranks = must(calloc(job->size, sizeof *ranks));
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        ranks[rank] = (struct rank_times){windows[rank].times, job->ranks[rank]->record->identity->host};
+    free(windows);
+    struct finding_facts facts = {.ranks = ranks,
+                                  .size = job->size,
+                                  .balances = job->spec->input && job->spec->input->balance,
+                                  .has_moved_input = job->record->moved_bytes > 0,
+                                  .has_uneven_plan = has_uneven_plan(job),
+                                  .writes_checkpoints = job->spec->checkpoint_dir.len > 0};
+    bool found = finding_make(&facts, finding);
+    free(ranks);
+    return found;
+}
+
+bool timing_find(const struct job *job, struct finding *finding)
+{
+    return has_timing(job) && !all_have_left(job) && judge(job, WINDOW_RECENT, finding);
+}
+
+static void set_finding(Wire__Timing *timing, const struct job *job, enum window_kind kind)
+{
+    frame_free(timing->finding);
+    timing->finding = NULL;
+    struct finding finding;
+    if (!judge(job, kind, &finding))
+        return;
+    Wire__Finding shown = WIRE__FINDING__INIT;
+    shown.kind = (char *)finding_kind_name(finding.kind);
+    shown.message = finding.message;
+    shown.rank = finding.rank;
+    timing->finding = must(frame_copy(&shown));
+}
+
 /* ---- The history ---- */
 
 static const Wire__InputProgress *input_progress(const struct job *job)
@@ -124,7 +223,7 @@ static Wire__Moment *present_moment(const struct job *job)
     const Wire__InputProgress *progress = input_progress(job);
     struct job_work work = work_so_far(job);
     Wire__Moment moment = WIRE__MOMENT__INIT;
-    moment.at_ms = MAX((uint64_t)job->core->now, last->at_ms);
+    moment.at_ms = MAX((uint64_t)end_of_work(job), last->at_ms);
     moment.generation = job->generation;
     if (progress && progress->bytes_total)
         moment.passes = (double)(progress->pass - 1) + (double)progress->bytes_read / (double)progress->bytes_total;
@@ -175,11 +274,13 @@ void timing_open_generation(struct job *job)
         begin_history(job);
     Wire__StoredTiming *stored = job->record->timing;
     stored->generation_started_ms = (uint64_t)job->core->now;
+    job->pace.has_stalled = false;
     if (!job->ranks)
         return;
     stored->operations_at_forming = count_operations(job);
     for (uint32_t rank = 0; rank < job->size; rank++) {
         Wire__StoredWorker *record = job->ranks[rank]->record;
+        job->ranks[rank]->marks = (struct time_marks){0};
         if (record->times)
             set_times(&record->times_at_forming, record->times);
     }
@@ -207,8 +308,10 @@ void timing_sweep(struct job *job)
 {
     struct job_pace *pace = &job->pace;
     core_time now = job->core->now;
-    if (!pace->reported_at)
+    if (!pace->reported_at || all_have_left(job))
         return;
+    if (all_are_back(job))
+        move_window(job);
     if (!job->record->timing)
         begin_history(job);
     Wire__StoredTiming *stored = job->record->timing;
@@ -247,7 +350,7 @@ static void set_rates(Wire__Timing *timing, struct job_work before, struct job_w
 static double seconds_left(const struct job *job)
 {
     const Wire__InputProgress *of_job = input_progress(job);
-    if (!of_job || !job_is_at_work(job))
+    if (!of_job || !job_is_at_work(job) || has_unresponsive_rank(job))
         return 0;
     double longest = 0, all_unread = 0, all_rates = 0;
     for (uint32_t rank = 0; rank < job->size; rank++) {
@@ -268,30 +371,20 @@ static double seconds_left(const struct job *job)
     return job->record->could_balance && all_rates > 0 ? all_unread / all_rates : longest;
 }
 
-static bool has_uneven_plan(const struct job *job)
+static void describe_whole_job(Wire__Timing *timing, const struct job *job)
 {
-    Wire__InputStatus status = WIRE__INPUT_STATUS__INIT;
-    if (job->input)
-        input_status(job->input, job->spec->input, &status);
-    return *status.warning;
+    struct job_work all = work_so_far(job);
+    all.at = end_of_work(job);
+    set_rates(timing, (struct job_work){.at = (core_time)timing->started_ms}, all);
+    timing->seconds_left = 0;
+    set_finding(timing, job, WINDOW_ALL_WORK);
 }
 
-bool timing_find(const struct job *job, struct finding *finding)
+static void describe_present(Wire__Timing *timing, const struct job *job)
 {
-    if (!has_timing(job))
-        return false;
-    struct rank_times *ranks = must(calloc(job->size, sizeof *ranks));
-    for (uint32_t rank = 0; rank < job->size; rank++)
-        ranks[rank] =
-            (struct rank_times){in_this_generation(job->ranks[rank]), job->ranks[rank]->record->identity->host};
-    struct finding_facts facts = {.ranks = ranks,
-                                  .size = job->size,
-                                  .balances = job->spec->input && job->spec->input->balance,
-                                  .has_uneven_plan = has_uneven_plan(job),
-                                  .writes_checkpoints = job->spec->checkpoint_dir.len > 0};
-    bool found = finding_make(&facts, finding);
-    free(ranks);
-    return found;
+    set_rates(timing, job->pace.older, work_so_far(job));
+    timing->seconds_left = seconds_left(job);
+    set_finding(timing, job, WINDOW_RECENT);
 }
 
 Wire__Timing *timing_summarise(const struct job *job)
@@ -305,18 +398,13 @@ Wire__Timing *timing_summarise(const struct job *job)
     timing.total = &total;
     timing.started_ms = stored->started_ms;
     timing.generation_started_ms = stored->generation_started_ms;
-    timing.seconds = (double)MAX(job->core->now - (core_time)stored->started_ms, 0) / 1000;
-    set_rates(&timing, job->pace.older, work_so_far(job));
-    timing.seconds_left = seconds_left(job);
-    struct finding finding;
-    Wire__Finding shown = WIRE__FINDING__INIT;
-    if (timing_find(job, &finding)) {
-        shown.kind = (char *)finding_kind_name(finding.kind);
-        shown.message = finding.message;
-        shown.rank = finding.rank;
-        timing.finding = &shown;
-    }
-    return must(frame_copy(&timing));
+    timing.seconds = (double)MAX(end_of_work(job) - (core_time)stored->started_ms, 0) / 1000;
+    Wire__Timing *summary = must(frame_copy(&timing));
+    if (all_have_left(job))
+        describe_whole_job(summary, job);
+    else
+        describe_present(summary, job);
+    return summary;
 }
 
 void timing_end(struct job *job, Wire__Timing *summary)
@@ -324,10 +412,7 @@ void timing_end(struct job *job, Wire__Timing *summary)
     if (!summary)
         return;
     add_moment(job->record->timing, present_moment(job));
-    struct job_work all = work_so_far(job);
-    all.at = job->core->now;
-    set_rates(summary, (struct job_work){.at = (core_time)summary->started_ms}, all);
-    summary->seconds_left = 0;
+    describe_whole_job(summary, job);
 }
 
 void timing_add_detail(const struct job *job, Wire__Timing *timing)

@@ -17,10 +17,10 @@ void timing_note_gone(const struct seat *seat);
 /* While the job still has the ranks of the generation before. */
 void timing_open_generation(struct job *job);
 
-/* Adds to an open job's history, if that is due. */
+/* Adds to an open job's history and moves the window of its finding on, if that is due. */
 void timing_sweep(struct job *job);
 
-/* Ends the history, and makes the rates of `summary`, which may be NULL, those of the whole job. */
+/* Ends the history, and makes the rates and the finding of `summary`, which may be NULL, those of the whole job. */
 void timing_end(struct job *job, Wire__Timing *summary);
 
 /* The job's timing without bands and history, for frame_free. NULL if no worker has reported times. */
@@ -29,7 +29,7 @@ Wire__Timing *timing_summarise(const struct job *job);
 /* Adds the bands and the history. Accepts NULL. */
 void timing_add_detail(const struct job *job, Wire__Timing *timing);
 
-/* Judges an open job's present generation. False if nothing stands out. */
+/* What holds an open job back now. False if nothing stands out, or if its workers have left. */
 bool timing_find(const struct job *job, struct finding *finding);
 
 #endif

@@ -10,7 +10,7 @@ export const jobTitle = job => phrase(["Job " + job.id, job.name], ": ");
 
 function rate(timing) {
     if (timing.records_per_second) return number(timing.records_per_second) + " records/s";
-    return timing.operations_per_second > 0 && number(timing.operations_per_second) + " operations/s";
+    return timing.operations_per_second > 0 && number(timing.operations_per_second) + " collectives/s";
 }
 
 function inputText({files, bytes, moved_bytes, passed_over}) {
