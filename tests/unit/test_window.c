@@ -71,14 +71,14 @@ START_TEST(a_rank_that_was_slow_to_set_up_is_not_named)
 START_TEST(a_rank_that_turns_slow_is_named_while_the_job_runs)
 {
     run(100 + _i, 30, NOBODY);
-    run(12, 10, 1);
+    run(6, 10, 1);
     expect(1, NOBODY);
 }
 
 START_TEST(a_rank_that_has_recovered_is_named_only_at_the_end)
 {
     run(100 + _i, 10, 1);
-    run(12, 30, NOBODY);
+    run(6, 30, NOBODY);
     expect(NOBODY, 1);
 }
 

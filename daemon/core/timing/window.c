@@ -6,7 +6,7 @@
 #include <math.h>
 #include <sys/param.h>
 
-#define STEP_SECONDS 10.0 /* the recent past is one or two steps long */
+#define STEP_SECONDS 5.0 /* the recent past is one or two steps long */
 
 enum {
     SET_UP_COLLECTIVES = 5, /* frameworks compare and broadcast the model in the midst of their set-up */
