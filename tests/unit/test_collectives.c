@@ -2,6 +2,7 @@
 #include "proto/base/text.h"
 #include "tests/support/check_team.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,10 +48,17 @@ static bool has_blocks(enum collective_kind kind)
     return collective_gathers(kind) || collective_scatters(kind);
 }
 
+static int type_bits(coord_type type)
+{
+    int bits = 8 * (int)team_type_size(type);
+    assert(bits > 0);
+    return bits;
+}
+
 /* For the bitwise and logical operations. A third of the inputs are 0, and a third have one bit, anywhere. */
 static uint64_t bit_input(coord_type type, int rank, size_t index)
 {
-    uint64_t random = scramble(index * TRIAL_RANKS + rank), width = 8 * team_type_size(type);
+    uint64_t random = scramble(index * TRIAL_RANKS + rank), width = type_bits(type);
     return random % 3 == 0 ? 0 : random % 3 == 1 ? UINT64_C(1) << random / 3 % width : random | 1;
 }
 
@@ -75,7 +83,7 @@ static uint64_t reference(coord_type type, coord_op op, int first, int last, siz
 {
     if (op >= COORD_BIT_AND)
         return bit_reference(type, op, first, last, index);
-    int unused = 64 - 8 * (int)team_type_size(type);
+    int unused = 64 - type_bits(type);
     uint64_t sign = type == COORD_INT8 || type == COORD_INT32 || type == COORD_INT64 ? UINT64_C(1) << 63 : 0, bits = 0;
     double real = 0;
     for (int rank = first; rank <= last; rank++) {
