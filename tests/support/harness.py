@@ -246,6 +246,7 @@ class Sandbox:
         self.directory = directory  # short, so that sockets fit in it
         self.processes: list[Process] = []
         self.daemons: list[Daemon] = []
+        self.reservations: list[socket.socket] = []
         self._numbers = itertools.count()  # of logs; several threads may start processes
         reports = f"log_path={directory}/sanitizer"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("COORD_")} | {
@@ -274,6 +275,14 @@ class Sandbox:
         result = subprocess.run(list(map(str, argv)), env=self.environment(env), **options)
         assert status in (None, result.returncode), result
         return result
+
+    def reserve_port(self) -> int:
+        """A server can listen on it, but the kernel gives it to no other test, even while that server is down."""
+        reservation = socket.socket()
+        self.reservations.append(reservation)
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        return int(reservation.getsockname()[1])
 
     def let_allocations_fail(self) -> None:
         """For Process.limit_memory: ASan would otherwise end the process instead of returning NULL."""
@@ -306,6 +315,8 @@ class Sandbox:
                 if daemon.expected_to_run:
                     daemon.stop()
         finally:
+            for reservation in self.reservations:
+                reservation.close()
             for process in self.processes:
                 process.close()
                 if process.log:
@@ -352,6 +363,9 @@ class Daemon:
 
     def launch(self) -> Process:
         """Starts the process, without expecting it to come up."""
+        for name, value in self.settings.items():
+            if value == "127.0.0.1:0":
+                self.settings[name] = f"127.0.0.1:{self.sandbox.reserve_port()}"
         self.write_config()
         self.process = self.sandbox.start(*self.prefix, COORDINATORD, "--config", self.config_path, *self.flags)
         assert self.process
