@@ -123,7 +123,7 @@ def test_coordctl_reload_tells_what_the_daemon_made_of_the_file(daemon):
         daemon.write_config()
         return daemon.ctl("reload", status=status).stderr
 
-    assert reload_with(0, max_open_jobs=1, listen="127.0.0.1:0") == ""
+    assert reload_with(0, max_open_jobs=1) == ""
     daemon.create(1)
     assert re.search(
         r"conf:\d+: dead_after: 'soon' .* old settings stay", reload_with(1, max_open_jobs=2, dead_after="soon")
