@@ -2,6 +2,7 @@
 #include "client/base/clock.h"
 #include "client/coordctl/coordctl.h"
 #include "client/coordctl/table.h"
+#include "proto/base/text.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
 
@@ -81,14 +82,6 @@ static coord_status check_all_comply(const char *host, const Wire__DrainReply *r
     return COORD_OK;
 }
 
-static bool is_among(const char *host, char *const *hosts, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (!strcmp(hosts[i], host))
-            return true;
-    return false;
-}
-
 static coord_status is_job_drained(struct invocation *invocation, bool *drained)
 {
     Wire__JobRef ref;
@@ -96,7 +89,7 @@ static coord_status is_job_drained(struct invocation *invocation, bool *drained)
     coord_status status = ctl_parse_job(invocation->values[OPTION_JOB], &ref);
     if (status || (status = ctl_status(invocation, &ref, &now)))
         return status;
-    *drained = is_among(invocation->operands[0], now->jobs[0]->drained_hosts, now->jobs[0]->n_drained_hosts);
+    *drained = text_is_among(invocation->operands[0], now->jobs[0]->drained_hosts, now->jobs[0]->n_drained_hosts);
     frame_free(now);
     return COORD_OK;
 }
@@ -112,7 +105,7 @@ static coord_status is_drained(struct invocation *invocation, bool *drained)
         ctl_call(invocation, &(Wire__Request)CTL_REQUEST(STATUS, status, &query), WIRE__REPLY__BODY_STATUS, &reply);
     if (status)
         return status;
-    *drained = is_among(invocation->operands[0], reply->status->drained_hosts, reply->status->n_drained_hosts);
+    *drained = text_is_among(invocation->operands[0], reply->status->drained_hosts, reply->status->n_drained_hosts);
     frame_free(reply);
     return COORD_OK;
 }

@@ -154,3 +154,11 @@ uint64_t text_hash(uint64_t hash, const void *data, size_t size)
         hash = (hash ^ ((const unsigned char *)data)[i]) * UINT64_C(0x100000001b3);
     return hash;
 }
+
+bool text_is_among(const char *text, char *const *texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(texts[i], text))
+            return true;
+    return false;
+}

@@ -38,4 +38,6 @@ char *text_label(char out[TEXT_LABEL], const char *noun, int rank, const char *h
 #define TEXT_HASH_START UINT64_C(0xcbf29ce484222325)
 uint64_t text_hash(uint64_t hash, const void *data, size_t size);
 
+bool text_is_among(const char *text, char *const *texts, size_t count);
+
 #endif

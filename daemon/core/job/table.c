@@ -3,6 +3,7 @@
 #include "daemon/core/job/output.h"
 #include "daemon/core/job/owner.h"
 #include "proto/base/key.h"
+#include "proto/base/text.h"
 #include "proto/frame.h"
 
 #include <stdio.h>
@@ -274,20 +275,13 @@ uint32_t job_count_running_processes(const struct job *job)
     return job_count_processes(job, PROCESS_RUNNING) + job_count_processes(job, PROCESS_RETIRED);
 }
 
-static bool is_among(const char *host, char *const *hosts, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (!strcmp(hosts[i], host))
-            return true;
-    return false;
-}
-
 bool host_is_drained(const struct core *core, const char *host)
 {
-    return is_among(host, core->counters->drained_hosts, core->counters->n_drained_hosts);
+    return text_is_among(host, core->counters->drained_hosts, core->counters->n_drained_hosts);
 }
 
 bool job_is_drained_from(const struct job *job, const char *host)
 {
-    return host_is_drained(job->core, host) || is_among(host, job->record->drained_hosts, job->record->n_drained_hosts);
+    return host_is_drained(job->core, host) ||
+           text_is_among(host, job->record->drained_hosts, job->record->n_drained_hosts);
 }
