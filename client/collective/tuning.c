@@ -8,7 +8,7 @@
 
 const struct tuning TUNING = {
     /* Raise it with any other change to what ranks send each other: a schedule, a struct, the library's own calls. */
-    .link_format = 3,
+    .link_format = 4,
 
     /* The ring takes many more steps than the butterfly, but sends no node's whole buffer to another and back, and
      * keeps each link busy one way. Among a power of two, the butterfly's allreduce sends no more than the ring's. */

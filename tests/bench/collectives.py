@@ -1,9 +1,8 @@
-"""Races the collectives against Open MPI, MPICH and Gloo. Run it through `make bench-collectives RACE='...'`."""
+"""Races the collectives against the MPIs and Gloo. Run it through `make bench-collectives RACE='...'`."""
 
 import argparse
 import contextlib
 import json
-import os
 import re
 import statistics
 import subprocess
@@ -15,21 +14,29 @@ from pathlib import Path
 
 from harness import BUILD, COORDCTL, Daemon, Sandbox
 from hosts import Hosts
+from mpis import NAMES, can_race, library_of, mpirun
 from plot import draw, size_text
 
-PEERS = Path(os.environ["COORD_PEERS"])
-MPIS = {"openmpi4": "Open MPI 4", "openmpi5": "Open MPI 5", "mpich": "MPICH"}
 FLOORS = ("line", "memcpy", "socket")
 PARTS = ("allreduce", "between", "others", "links", "start")
-OTHER_CALLS = ("broadcast", "allgather", "reduce_scatter", "barrier")
+OTHER_CALLS = (
+    "broadcast",
+    "allgather",
+    "reduce_scatter",
+    "reduce",
+    "gather",
+    "scatter",
+    "all_to_all",
+    "send",
+    "barrier",
+)
 SIZES = [8, 1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
-SIZES_BETWEEN = [100, 5000, 40_000, 100_000, 1_000_000, 15_000_000]
-CORES = len(os.sched_getaffinity(0))
+SIZES_BETWEEN = [100, 5000, 40_000, 280_000, 1_000_000, 15_000_000]
 
 
 @dataclass
 class Result:
-    """Our race with the fastest peer. Times are microseconds; `ratios` are the quartiles of its time over ours."""
+    """Our race with one peer. Times are microseconds; `ratios` are the quartiles of its time over ours."""
 
     peer: str
     ratios: list[float]
@@ -37,42 +44,58 @@ class Result:
     theirs: float
     floor: float
 
-
-def mpirun(mpi: str, ranks: int, transport: str) -> list[object]:
-    """Each MPI as it is fastest here, and on loopback alone."""
-    if mpi == "mpich":
-        tcp = "-genv MPIR_CVAR_NOLOCAL 1 -genv UCX_TLS tcp,self" if transport == "tcp" else ""
-        loopback = "-hosts 127.0.0.1 -genv UCX_NET_DEVICES lo -genv FI_PROVIDER tcp -genv FI_TCP_IFACE lo"
-        return [PEERS / "mpich/bin/mpiexec", "-n", ranks, *f"-bind-to core {loopback} {tcp}".split()]
-    program, memory = ("mpirun.openmpi", "vader") if mpi == "openmpi4" else (PEERS / "openmpi5/bin/mpirun", "sm")
-    loopback = "--mca btl_tcp_if_include lo" + " --mca oob_tcp_if_include lo" * (mpi == "openmpi4")
-    flags = f"--allow-run-as-root --oversubscribe {loopback} --mca pml ob1 --mca btl"
-    return [program, "-n", ranks, *flags.split(), "self,tcp" if transport == "tcp" else f"self,{memory}"]
+    @property
+    def ratio(self) -> float:
+        return self.ratios[1]
 
 
-def race(daemon: Daemon, options: argparse.Namespace, ranks: int, transport: str, heats: list[str]) -> list[Result]:
-    results: dict[int, Result] = {}
+def fastest(results: Sequence[Result]) -> Result:
+    return min(results, key=lambda result: result.ratio)
+
+
+def loopback_only(congestion: str | None) -> list[str]:
+    """Runs a command in a network namespace of its own, whose traffic the race can count."""
+    route = f"ip route replace local 127.0.0.1 dev lo table local congctl {congestion}" if congestion else ":"
+    script = f'PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; {route}; exec "$@"'
+    return ["unshare", "--map-root-user", "--net", "sh", "-ec", script, "-"]
+
+
+def read_heat(mpi: str, line: str) -> list[Result]:
+    times = json.loads(line)["times"]
+    ours = times.pop("ours")
+    floor = max(statistics.median(times.pop(name, [0])) for name in FLOORS)
+    return [
+        Result(
+            NAMES[mpi] if name == "mpi" else name.capitalize(),
+            statistics.quantiles([a / b for a, b in zip(theirs, ours, strict=True)], method="inclusive"),
+            statistics.median(ours),
+            statistics.median(theirs),
+            floor,
+        )
+        for name, theirs in times.items()
+    ]
+
+
+def race(
+    daemon: Daemon, options: argparse.Namespace, ranks: int, transport: str, heats: list[str]
+) -> list[list[Result]]:
+    """For each heat, the result against each peer."""
+    results: list[list[Result]] = [[] for _ in heats]
     for mpi in options.mpis:
-        if mpi == "mpich" and ranks > CORES:  # it never yields a core
+        if not can_race(mpi, ranks):
             continue
         variables = {
-            "COORD_ADDRESS": daemon.address,
+            "COORD_ADDRESS": daemon.socket,
             "COORD_JOB": daemon.create(ranks),
             "COORD_TRANSPORT": "tcp" if transport == "tcp" else "auto",
         }
-        command = [*mpirun(mpi, ranks, transport), BUILD / f"tests/race-{mpi}", options.rounds, *heats]
+        launcher = [*loopback_only(options.congestion), *mpirun(mpi, ranks, transport)]
+        command = [*launcher, BUILD / f"tests/race-{library_of(mpi)}", options.rounds, *heats]
         directory = tempfile.mkdtemp(dir=daemon.sandbox.directory)
         output = daemon.sandbox.run(*command, env=variables, cwd=directory, timeout=900).stdout
-        for heat, line in enumerate(re.findall(r"^\{.*", output, re.MULTILINE)):
-            times = json.loads(line)["times"]
-            ours = times.pop("ours")
-            floor = max(statistics.median(times.pop(name, [0])) for name in FLOORS)
-            for name, theirs in times.items():
-                ratios = statistics.quantiles([a / b for a, b in zip(theirs, ours, strict=True)], method="inclusive")
-                if heat not in results or ratios[1] < results[heat].ratios[1]:
-                    peer = MPIS[mpi] if name == "mpi" else name.capitalize()
-                    results[heat] = Result(peer, ratios, statistics.median(ours), statistics.median(theirs), floor)
-    return [results[heat] for heat in range(len(heats))]
+        for heat, line in zip(results, re.findall(r"^\{.*", output, re.MULTILINE), strict=True):
+            heat += read_heat(mpi, line)
+    return results
 
 
 def print_row(*cells: object) -> None:
@@ -93,21 +116,39 @@ def case_name(ranks: int, transport: str) -> str:
     return f"{ranks} ranks, {'TCP' if transport == 'tcp' else 'one host'}"
 
 
+def print_ratios(labels: Sequence[str], ratios: Sequence[float], columns: int) -> None:
+    cells = [f"{ratio:.2f}" for ratio in ratios] + [""] * (columns - len(ratios))
+    print_row(*labels, *cells, f"{statistics.geometric_mean(ratios):.2f}")
+
+
+def print_fastest(title: str, sizes: Sequence[int], results: Sequence[Result]) -> None:
+    mean = statistics.geometric_mean(result.ratio for result in results)
+    columns = "Size", "Ours, µs", "Fastest peer", "Its µs", "Ratio", "Quartiles", "Floor, µs"
+    print_head(f"{title}: geometric mean {mean:.2f}", *columns)
+    for size, result in zip(sizes, results, strict=True):
+        low, median, high = (f"{ratio:.2f}" for ratio in result.ratios)
+        times = number(result.ours), result.peer, number(result.theirs)
+        print_row(size_text(size), *times, median, f"{low}–{high}", number(result.floor))
+
+
+def print_each_mpi(sizes: Sequence[int], heats: Sequence[Sequence[Result]]) -> None:
+    print_head("Each MPI's time over ours", "Peer", *map(size_text, sizes), "Mean")
+    for name in NAMES.values():
+        ratios = [result.ratio for heat in heats for result in heat if result.peer == name]
+        if len(ratios) == len(sizes):
+            print_ratios([name], ratios, len(sizes))
+
+
 def race_in_detail(daemon: Daemon, options: argparse.Namespace) -> None:
     sizes, lines = options.sizes or SIZES, {}
     for call in options.calls or ["allreduce"]:
         for transport in options.transports:
             for ranks in options.ranks or (2, 8):
-                results = race(daemon, options, ranks, transport, [f"{call}:{size}" for size in sizes])
-                medians = lines[case_name(ranks, transport)] = [result.ratios[1] for result in results]
-                title = (
-                    f"{call}, {case_name(ranks, transport)}: geometric mean {statistics.geometric_mean(medians):.2f}"
-                )
-                print_head(title, "Size", "Ours, µs", "Fastest peer", "Its µs", "Ratio", "Quartiles", "Floor, µs")
-                for size, result in zip(sizes, results, strict=True):
-                    low, median, high = (f"{ratio:.2f}" for ratio in result.ratios)
-                    times = number(result.ours), result.peer, number(result.theirs)
-                    print_row(size_text(size), *times, median, f"{low}–{high}", number(result.floor))
+                heats = race(daemon, options, ranks, transport, [f"{call}:{size}" for size in sizes])
+                lines[case_name(ranks, transport)] = [fastest(heat).ratio for heat in heats]
+                print_fastest(f"{call}, {case_name(ranks, transport)}", sizes, [fastest(heat) for heat in heats])
+                if len(options.mpis) > 1:
+                    print_each_mpi(sizes, heats)
     (BUILD / "performance.svg").write_text(draw(sizes, lines))
 
 
@@ -115,14 +156,14 @@ def race_in_brief(
     daemon: Daemon, options: argparse.Namespace, calls: Sequence[str], all_ranks: Sequence[int], sizes: list[int]
 ) -> None:
     sizes = options.sizes or sizes
-    print_head("The fastest peer's time over ours", "Call", "Case", *map(size_text, sizes))
+    print_head("The fastest peer's time over ours", "Call", "Case", *map(size_text, sizes), "Mean")
     for transport in options.transports:
         for ranks in options.ranks or all_ranks:
             heats = {call: [f"{call}:{size}" for size in sizes[: 1 if call == "barrier" else None]] for call in calls}
             results = iter(race(daemon, options, ranks, transport, sum(heats.values(), [])))
             for call in calls:
-                cells = [f"{next(results).ratios[1]:.2f}" for _ in heats[call]]
-                print_row(call, case_name(ranks, transport), *cells, *[""] * (len(sizes) - len(cells)))
+                ratios = [fastest(next(results)).ratio for _ in heats[call]]
+                print_ratios([call, case_name(ranks, transport)], ratios, len(sizes))
 
 
 def fill_links(sandbox: Sandbox) -> None:
@@ -146,7 +187,9 @@ def fill_links(sandbox: Sandbox) -> None:
 
 def race_starts(daemon: Daemon, options: argparse.Namespace) -> None:
     commands = {"coordctl run": [COORDCTL, "run", "-n", 8, "--", BUILD / "tests/start"]}
-    commands |= {MPIS[mpi]: [*mpirun(mpi, 8, "shm"), BUILD / f"tests/start-{mpi}"] for mpi in options.mpis}
+    for mpi in options.mpis:
+        if library_of(mpi) == mpi:
+            commands[NAMES[mpi]] = [*mpirun(mpi, 8, "shm"), BUILD / f"tests/start-{mpi}"]
     environment = daemon.sandbox.environment({"COORD_ADDRESS": daemon.socket})
     times: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(options.rounds):
@@ -171,7 +214,8 @@ def main() -> None:
     parser.add_argument("--ranks", nargs="+", type=int)
     parser.add_argument("--transports", nargs="+", choices=["shm", "tcp"], default=["shm", "tcp"])
     parser.add_argument("--sizes", nargs="+", type=parse_size, help="bytes, as in 8 16K 4M")
-    parser.add_argument("--mpis", nargs="+", choices=MPIS, default=list(MPIS), help="Gloo runs beside openmpi4")
+    parser.add_argument("--mpis", nargs="+", choices=NAMES, default=list(NAMES), help="Gloo runs beside openmpi4")
+    parser.add_argument("--congestion", choices=["bbr", "cubic", "reno"], help="default: the machine's")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     parts = options.parts or PARTS

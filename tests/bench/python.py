@@ -11,8 +11,8 @@ from pathlib import Path
 
 import coordclient
 import numpy as np
-from collectives import PEERS, mpirun
 from harness import Sandbox
+from mpis import PEERS, mpirun
 
 PAIRS = 41
 LINES = 500_000

@@ -19,7 +19,8 @@ enum {
     HOPELESS = 4 /* a peer this many times slower than another peer cannot be the fastest, and is not timed further */
 };
 
-static const char *const CALL_NAMES[CALLS] = {"allreduce", "broadcast", "allgather", "reduce_scatter", "barrier"};
+static const char *const CALL_NAMES[CALLS] = {"allreduce", "broadcast", "allgather",  "reduce_scatter", "reduce",
+                                              "gather",    "scatter",   "all_to_all", "send",           "barrier"};
 
 struct lane {
     const struct contender *contender;
@@ -36,37 +37,109 @@ void insist(bool holds, const char *what)
     exit(1);
 }
 
+static coord_status run_call(const struct heat *heat, coord_call_kind kind, int rank, const float *in, float *out,
+                             size_t count)
+{
+    coord_call call = COORD_CALL_INIT;
+    call.kind = kind;
+    call.rank = rank;
+    call.in = in;
+    call.out = out;
+    call.count = count;
+    return coord_run(heat->group, &call);
+}
+
+static coord_status send_there_and_back(const struct heat *heat)
+{
+    int partner = heat->rank ^ 1;
+    coord_status status = COORD_OK;
+    for (int sender = 0; sender < 2 && partner < heat->size && status == COORD_OK; sender++)
+        status = run_call(heat, heat->rank % 2 == sender ? COORD_CALL_SEND : COORD_CALL_RECEIVE, partner, heat->buffer,
+                          heat->buffer, heat->count);
+    return status;
+}
+
+static coord_status call_ours(const struct heat *heat)
+{
+    float *buffer = heat->buffer, *own = buffer + heat->rank * heat->block;
+    switch (heat->call) {
+    case ALLREDUCE:
+        return coord_allreduce(heat->group, buffer, buffer, heat->count, COORD_FLOAT32, COORD_SUM);
+    case BROADCAST:
+        return coord_broadcast(heat->group, buffer, heat->count, COORD_FLOAT32, heat->root);
+    case ALLGATHER:
+        return coord_allgather(heat->group, own, buffer, heat->block, COORD_FLOAT32);
+    case REDUCE_SCATTER:
+        return coord_reduce_scatter(heat->group, buffer, buffer, heat->block, COORD_FLOAT32, COORD_SUM);
+    case REDUCE:
+        return run_call(heat, COORD_CALL_REDUCE, heat->root, buffer, buffer, heat->count);
+    case GATHER:
+        return run_call(heat, COORD_CALL_GATHER, heat->root, own, buffer, heat->block);
+    case SCATTER:
+        return run_call(heat, COORD_CALL_SCATTER, heat->root, buffer, own, heat->block);
+    case ALL_TO_ALL:
+        return run_call(heat, COORD_CALL_ALL_TO_ALL, 0, buffer, heat->output, heat->block);
+    case SEND:
+        return send_there_and_back(heat);
+    default:
+        return coord_barrier(heat->group);
+    }
+}
+
 static void run_ours(const struct heat *heat)
 {
-    float *buffer = heat->buffer;
-    coord_group *group = heat->group;
-    coord_status status;
-    if (heat->call == ALLREDUCE)
-        status = coord_allreduce(group, buffer, buffer, heat->count, COORD_FLOAT32, COORD_SUM);
-    else if (heat->call == BROADCAST)
-        status = coord_broadcast(group, buffer, heat->count, COORD_FLOAT32, heat->root);
-    else if (heat->call == ALLGATHER)
-        status = coord_allgather(group, buffer + heat->rank * heat->block, buffer, heat->block, COORD_FLOAT32);
-    else if (heat->call == REDUCE_SCATTER)
-        status = coord_reduce_scatter(group, buffer, buffer, heat->block, COORD_FLOAT32, COORD_SUM);
-    else
-        status = coord_barrier(group);
-    insist(status == COORD_OK, "our collective");
+    insist(call_ours(heat) == COORD_OK, "our collective");
 }
 
 static float input(int rank, size_t index)
 {
-    return (float)(index % 1021 * (rank + 1));
+    return (float)(int)(index % 1021 * (rank + 1));
 }
 
-static float expected(const struct heat *heat, size_t index)
+/* How many of `count` elements of the output, from `at`, differ from the input of `rank` from `from`. */
+static size_t differences(const struct heat *heat, size_t at, size_t count, int rank, size_t from)
 {
-    int all = heat->size * (heat->size + 1) / 2 - 1; /* the rank whose input would equal the sum */
-    if (heat->call == REDUCE_SCATTER)
-        return input(all, heat->rank * heat->block + index);
-    if (heat->call == ALLGATHER)
-        return input((int)(index / heat->block), index);
-    return input(heat->call == ALLREDUCE ? all : heat->root, index);
+    size_t wrong = 0;
+    for (size_t i = 0; i < count; i++)
+        wrong += heat->output[at + i] != input(rank, from + i);
+    return wrong;
+}
+
+static size_t count_wrong(const struct heat *heat)
+{
+    int sum = heat->size * (heat->size + 1) / 2 - 1; /* the rank whose input would equal the sum */
+    size_t block = heat->block, own = heat->rank * block, wrong = 0;
+    if (heat->call == BARRIER || ((heat->call == REDUCE || heat->call == GATHER) && heat->rank != heat->root))
+        return 0;
+    switch (heat->call) {
+    case ALLREDUCE:
+    case REDUCE:
+        return differences(heat, 0, heat->count, sum, 0);
+    case BROADCAST:
+        return differences(heat, 0, heat->count, heat->root, 0);
+    case SEND:
+        return differences(heat, 0, heat->count, heat->rank & ~1, 0);
+    case REDUCE_SCATTER:
+        return differences(heat, 0, block, sum, own);
+    case SCATTER:
+        return differences(heat, own, block, heat->root, own);
+    default:
+        for (int rank = 0; rank < heat->size; rank++)
+            wrong += differences(heat, rank * block, block, rank, heat->call == ALL_TO_ALL ? own : rank * block);
+        return wrong;
+    }
+}
+
+/* The race has a network namespace to itself, so these are all its own. */
+static size_t loopback_bytes(void)
+{
+    FILE *file = fopen("/proc/net/dev", "r");
+    insist(file, "reading /proc/net/dev");
+    size_t bytes = 0;
+    for (char line[256]; fgets(line, sizeof line, file) && sscanf(line, " lo: %zu", &bytes) != 1;)
+        ;
+    fclose(file);
+    return bytes;
 }
 
 /* Leaves zeros, which sum to themselves however often. */
@@ -76,9 +149,7 @@ static void check_result(const struct contender *contender, const struct heat *h
         heat->buffer[i] = input(heat->rank, i);
     insist(!coord_barrier(heat->group), "a barrier");
     contender->run(heat);
-    size_t count = heat->call == BARRIER ? 0 : heat->call == REDUCE_SCATTER ? heat->block : heat->count, wrong = 0;
-    for (size_t i = 0; i < count; i++)
-        wrong += heat->buffer[i] != expected(heat, i);
+    size_t wrong = count_wrong(heat);
     insist(!coord_barrier(heat->group) && !wrong, contender->name);
     memset(heat->buffer, 0, heat->count * sizeof(float));
 }
@@ -100,11 +171,14 @@ static double time_block(const struct lane *lane, struct heat *heat)
 /* Warms the contender up, and finds how many calls fill a block. */
 static void calibrate(struct lane *lane, struct heat *heat)
 {
+    size_t bytes_before = loopback_bytes(), least_bytes = heat->count * sizeof(float) / 2;
     for (lane->calls = 1;; lane->calls *= 4) {
         lane->estimate = time_block(lane, heat);
         if (lane->estimate * (double)lane->calls > BLOCK_US / 4.0 && (lane->calls > 1 || lane->estimate > BLOCK_US))
             break;
     }
+    insist(!race_is_tcp() || loopback_bytes() - bytes_before >= lane->calls * least_bytes,
+           "a contender over TCP used shared memory");
     lane->calls = (long)(BLOCK_US / lane->estimate) + 1;
 }
 
@@ -135,15 +209,21 @@ static void report(const struct heat *heat, size_t bytes, const struct lane *lan
     fflush(stdout);
 }
 
+static bool has_blocks(enum call call)
+{
+    return call == ALLGATHER || call == REDUCE_SCATTER || call == GATHER || call == SCATTER || call == ALL_TO_ALL;
+}
+
 static void run_heat(struct heat *heat, size_t bytes, int rounds)
 {
     static const struct contender ours[] = {{.name = "ours", .run = run_ours}, {0}};
     heat->count = bytes / sizeof(float);
     heat->block = (heat->count + heat->size - 1) / heat->size;
-    if (heat->call == ALLGATHER || heat->call == REDUCE_SCATTER)
+    if (has_blocks(heat->call))
         heat->count = heat->block * heat->size;
     heat->buffer = malloc(heat->count * sizeof(float) + 1);
-    insist(heat->buffer, "allocating the buffer");
+    heat->output = heat->call == ALL_TO_ALL ? malloc(heat->count * sizeof(float) + 1) : heat->buffer;
+    insist(heat->buffer && heat->output, "allocating the buffer");
 
     struct lane lanes[MOST_LANES] = {0};
     int count = enter(ours, heat, lanes);
@@ -165,6 +245,8 @@ static void run_heat(struct heat *heat, size_t bytes, int rounds)
     for (int i = 0; i < count; i++)
         if (lanes[i].contender->leave)
             lanes[i].contender->leave();
+    if (heat->output != heat->buffer)
+        free(heat->output);
     free(heat->buffer);
 }
 

@@ -14,16 +14,22 @@ enum call {
     BROADCAST,
     ALLGATHER,
     REDUCE_SCATTER,
+    REDUCE,
+    GATHER,
+    SCATTER,
+    ALL_TO_ALL,
+    SEND, /* there and back, between ranks 0 and 1, 2 and 3, and so on */
     BARRIER,
     CALLS
 };
 
-/* One call at one size: in place, on float32, by sum. */
+/* One call at one size: in place if it can be, on float32, by sum. */
 struct heat {
     coord_group *group;
     int rank, size;
     enum call call;
     float *buffer;
+    float *output;       /* an all-to-all's; otherwise the buffer */
     size_t count, block; /* elements in the buffer, and in a rank's block of it */
     int root;
 };
@@ -40,6 +46,7 @@ extern const struct contender PEERS[], FLOORS[];
 
 void peers_start(int *rank, int *size);
 void peers_stop(void);
+bool race_is_tcp(void);
 void floors_start(coord_group *group);
 
 /* Ends the program unless `holds`. */

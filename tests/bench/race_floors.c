@@ -60,7 +60,7 @@ void floors_start(coord_group *group)
     link_ring(group);
 }
 
-static bool is_tcp(void)
+bool race_is_tcp(void)
 {
     const char *transport = getenv("COORD_TRANSPORT");
     return transport && strcmp(transport, "tcp") == 0;
@@ -68,7 +68,7 @@ static bool is_tcp(void)
 
 static bool enter_line(const struct heat *heat)
 {
-    return heat->call == ALLREDUCE && !is_tcp();
+    return heat->call == ALLREDUCE && !race_is_tcp();
 }
 
 /* Each rank writes a cache line and reads everyone else's. */
@@ -96,7 +96,7 @@ static void run_memcpy(const struct heat *heat)
 
 static bool enter_socket(const struct heat *heat)
 {
-    return heat->call == ALLREDUCE && is_tcp();
+    return heat->call == ALLREDUCE && race_is_tcp();
 }
 
 /* Each rank sends the next as many bytes as any allreduce must. What arrives replaces what was sent. */

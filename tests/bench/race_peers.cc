@@ -3,19 +3,53 @@
 
 #include <mpi.h>
 
+static void send_there_and_back(const heat *heat)
+{
+    int partner = heat->rank ^ 1;
+    for (int sender = 0; sender < 2 && partner < heat->size; sender++)
+        if (heat->rank % 2 == sender)
+            MPI_Send(heat->buffer, heat->count, MPI_FLOAT, partner, 0, MPI_COMM_WORLD);
+        else
+            MPI_Recv(heat->buffer, heat->count, MPI_FLOAT, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 static void run_mpi(const heat *heat)
 {
-    float *buffer = heat->buffer;
-    if (heat->call == ALLREDUCE)
-        MPI_Allreduce(MPI_IN_PLACE, buffer, heat->count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-    else if (heat->call == BROADCAST)
-        MPI_Bcast(buffer, heat->count, MPI_FLOAT, heat->root, MPI_COMM_WORLD);
-    else if (heat->call == ALLGATHER)
-        MPI_Allgather(MPI_IN_PLACE, 0, MPI_FLOAT, buffer, heat->block, MPI_FLOAT, MPI_COMM_WORLD);
-    else if (heat->call == REDUCE_SCATTER)
-        MPI_Reduce_scatter_block(MPI_IN_PLACE, buffer, heat->block, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-    else
-        MPI_Barrier(MPI_COMM_WORLD);
+    float *buffer = heat->buffer, *own = buffer + heat->rank * heat->block;
+    int count = heat->count, block = heat->block, root = heat->root;
+    bool is_root = heat->rank == root;
+    MPI_Comm world = MPI_COMM_WORLD;
+    switch (heat->call) {
+    case ALLREDUCE:
+        MPI_Allreduce(MPI_IN_PLACE, buffer, count, MPI_FLOAT, MPI_SUM, world);
+        break;
+    case BROADCAST:
+        MPI_Bcast(buffer, count, MPI_FLOAT, root, world);
+        break;
+    case ALLGATHER:
+        MPI_Allgather(MPI_IN_PLACE, 0, MPI_FLOAT, buffer, block, MPI_FLOAT, world);
+        break;
+    case REDUCE_SCATTER:
+        MPI_Reduce_scatter_block(MPI_IN_PLACE, buffer, block, MPI_FLOAT, MPI_SUM, world);
+        break;
+    case REDUCE:
+        MPI_Reduce(is_root ? MPI_IN_PLACE : buffer, is_root ? buffer : nullptr, count, MPI_FLOAT, MPI_SUM, root, world);
+        break;
+    case GATHER:
+        MPI_Gather(is_root ? MPI_IN_PLACE : own, block, MPI_FLOAT, buffer, block, MPI_FLOAT, root, world);
+        break;
+    case SCATTER:
+        MPI_Scatter(buffer, block, MPI_FLOAT, is_root ? MPI_IN_PLACE : own, block, MPI_FLOAT, root, world);
+        break;
+    case ALL_TO_ALL:
+        MPI_Alltoall(buffer, block, MPI_FLOAT, heat->output, block, MPI_FLOAT, world);
+        break;
+    case SEND:
+        send_there_and_back(heat);
+        break;
+    default:
+        MPI_Barrier(world);
+    }
 }
 
 #ifdef WITH_GLOO
@@ -60,6 +94,11 @@ static void run_gloo(const heat *heat)
     }
 }
 
+static bool enter_gloo(const heat *heat)
+{
+    return heat->call == ALLREDUCE || heat->call == BROADCAST || heat->call == ALLGATHER || heat->call == BARRIER;
+}
+
 static bool enter_halving(const heat *heat)
 {
     std::vector<float *> buffers = {heat->buffer};
@@ -75,7 +114,7 @@ static bool enter_halving(const heat *heat)
 const contender PEERS[] = {
     {"mpi", run_mpi, nullptr, nullptr},
 #ifdef WITH_GLOO
-    {"gloo", run_gloo, [](const heat *heat) { return heat->call != REDUCE_SCATTER; }, nullptr},
+    {"gloo", run_gloo, enter_gloo, nullptr},
     {"gloo-bcube", [](const heat *heat) { allreduce_gloo(heat, gloo::AllreduceOptions::Algorithm::BCUBE); },
      [](const heat *heat) { return heat->call == ALLREDUCE; }, nullptr},
     {"gloo-halving", [](const heat *) { halving->run(); }, enter_halving, [] { halving.reset(); }},
