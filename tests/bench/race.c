@@ -7,6 +7,8 @@
 
 #include "client/base/clock.h"
 
+#include <limits.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -254,6 +256,8 @@ int main(int argc, char **argv)
 {
     int rounds = argc > 1 ? atoi(argv[1]) : 0;
     insist(rounds > 0 && rounds <= MOST_ROUNDS, "usage: race ROUNDS CALL:BYTES...");
+    /* Peers allocate a buffer in each large call, and would fault its pages in again if free gave them back. */
+    insist(mallopt(M_MMAP_MAX, 0) && mallopt(M_TRIM_THRESHOLD, INT_MAX), "keeping freed memory");
     struct heat heat = {0};
     peers_start(&heat.rank, &heat.size);
     coord_options options = COORD_OPTIONS_INIT;
