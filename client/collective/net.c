@@ -3,6 +3,7 @@
 
 #include "client/base/clock.h"
 #include "client/base/error.h"
+#include "client/collective/narrow.h"
 #include "client/collective/tuning.h"
 
 #include <inttypes.h>
@@ -171,11 +172,35 @@ static coord_status take_step(void *context, const struct step *step)
     return status;
 }
 
+/* Takes a plain step between two scratch messages. */
+static coord_status take_narrow_step(void *context, const struct step *step)
+{
+    const struct net_run *run = context;
+    if (!narrow_applies_to_step(run->schedule, step))
+        return take_step(context, step);
+    struct net *net = run->net;
+    struct step trade = {.to = step->to, .from = step->from, .send_input = true};
+    trade.send.end = (step->send.end - step->send.start) / NARROW_RATIO;
+    trade.receive.end = (step->receive.end - step->receive.start) / NARROW_RATIO;
+    coord_status status = scratch_reserve(&net->narrowed, trade.send.end + trade.receive.end);
+    if (status != COORD_OK)
+        return status;
+    struct narrow_buffers buffers = {run->input, run->buffer, net->narrowed.data, net->narrowed.data + trade.send.end};
+    struct net_run messages = *run;
+    messages.input = buffers.outgoing;
+    messages.buffer = buffers.incoming;
+    narrow_pack(step, &buffers);
+    status = take_step(&messages, &trade);
+    if (status == COORD_OK)
+        narrow_unpack(step, &buffers, &net->operation->reduction);
+    return status;
+}
+
 coord_status net_run(struct net *net, struct schedule *schedule, const char *input, char *buffer)
 {
     struct net_run run = {.net = net, .schedule = schedule, .input = input};
     run.buffer = buffer;
-    schedule->take = take_step;
+    schedule->take = net->operation->narrows ? take_narrow_step : take_step;
     schedule->context = &run;
     coord_status status = schedule_run(schedule);
     schedule->context = NULL;

@@ -24,6 +24,7 @@ struct net {
     struct net_link *links;
     int count;
     struct scratch arrivals;
+    struct scratch narrowed; /* a step's two messages in bfloat16 */
 };
 
 /* Runs `schedule`, whose `take` and `context` it sets. The result is in `buffer`, which may be the `input`. */

@@ -24,6 +24,7 @@ struct signature {
 struct operation {
     struct signature signature;
     struct reduction reduction;
+    bool narrows;               /* it crosses TCP links in bfloat16 */
     const atomic_bool *awaited; /* see struct collective */
     int job_rank;
     struct alarm *alarm;

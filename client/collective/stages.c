@@ -2,6 +2,7 @@
 #include "client/collective/stages.h"
 
 #include "client/collective/local.h"
+#include "client/collective/narrow.h"
 #include "client/collective/tuning.h"
 
 #include <sys/param.h>
@@ -306,6 +307,7 @@ coord_status stages_run(struct team *team, const struct collective *call)
         run_alone(team, call, in, out, bytes);
         return COORD_OK;
     }
+    team->operation.narrows = team->shape.narrows && narrow_applies(&team->shape, call, bytes);
     switch (call->kind) {
     case COLLECTIVE_BROADCAST:
         return broadcast(team, out, bytes, call->root);

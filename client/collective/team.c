@@ -2,6 +2,7 @@
 #include "client/base/clock.h"
 #include "client/base/error.h"
 #include "client/collective/local.h"
+#include "client/collective/narrow.h"
 #include "client/collective/stages.h"
 #include "proto/base/text.h"
 
@@ -59,11 +60,11 @@ static coord_status list_members(struct team *team)
     for (int rank = shape->size - 1; rank >= 0; rank--)
         team->members[--starts[team->node_of[rank]]] = rank;
     if (starts[shape->node + 1] - starts[shape->node] != shape->local_size)
-        return fail(COORD_ERR_PROTOCOL, "the ranks disagree on who shares_memory a host with rank %d", shape->job_rank);
+        return fail(COORD_ERR_PROTOCOL, "the ranks disagree on who shares a host with rank %d", shape->job_rank);
     return COORD_OK;
 }
 
-/* Operation 0 shares_memory the memory and tells everyone each rank's node. */
+/* Operation 0 shares the memory and tells everyone each rank's node. */
 static coord_status run_first_operation(struct team *team, const struct team_link *links, size_t count,
                                         int64_t deadline)
 {
@@ -154,10 +155,13 @@ char *team_route(const struct team *team, size_t bytes, char *out, size_t size)
     snprintf(out, size, "%s", shape->size == 1 ? "none" : "");
     if (shape->local_size > 1)
         text_append(out, size, "shared memory (%s)", LOCAL_NAMES[local_choose(&team->node, bytes, false)]);
-    if (shape->nodes > 1)
-        text_append(out, size, "%stcp (%s)", shape->local_size > 1 ? " + " : "",
-                    schedule_choose(COLLECTIVE_ALLREDUCE, shape->nodes, bytes) == ALGORITHM_RING ? "ring"
-                                                                                                 : "butterfly");
+    if (shape->nodes == 1)
+        return out;
+    struct collective sum = {.kind = COLLECTIVE_ALLREDUCE, .type = COORD_FLOAT32, .op = COORD_SUM};
+    bool narrows = shape->narrows && narrow_applies(shape, &sum, bytes);
+    bool is_ring = schedule_choose(COLLECTIVE_ALLREDUCE, shape->nodes, bytes) == ALGORITHM_RING;
+    text_append(out, size, "%stcp (%s%s)", shape->local_size > 1 ? " + " : "", is_ring ? "ring" : "butterfly",
+                narrows ? ", bfloat16" : "");
     return out;
 }
 
@@ -180,6 +184,7 @@ void team_close(struct team *team, bool goodbye)
     free(team->node.links);
     free(team->net.links);
     free(team->net.arrivals.data);
+    free(team->net.narrowed.data);
     free(team->node_of);
     free(team->members);
     free(team->node_starts);

@@ -16,6 +16,7 @@ struct team_shape {
     int node, nodes;
     int local_rank, local_size;
     int job_rank;              /* errors name ranks as the job numbers them */
+    bool narrows;              /* the wire format is bfloat16; see narrow.h */
     int64_t timeout_ms;        /* for one collective */
     struct timeline *timeline; /* counts the collectives' time; may be NULL */
 };
@@ -107,7 +108,7 @@ struct link *team_local_link(const struct team *team, int local_rank);
  * Waits for no peer's call. Accepts NULL. */
 void team_close(struct team *team, bool goodbye);
 
-/* Says how an allreduce of `bytes` would travel, as in "shared memory (sliced) + tcp (ring)". Returns `out`. */
+/* Says how a float32 sum of `bytes` would travel, as in "shared memory (sliced) + tcp (ring)". Returns `out`. */
 char *team_route(const struct team *team, size_t bytes, char *out, size_t size);
 
 /* 0 for an unknown type. */

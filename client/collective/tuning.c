@@ -23,6 +23,9 @@ const struct tuning TUNING = {
     .burst = MIB,             /* of one system call, so that sending and receiving take turns */
     .arrival = 256 * KIB,     /* reduced at a time, while it is in the cache and more is on its way */
 
+    .narrow_from = 16 * KIB, /* below this, half the bytes save about one message's latency even at 1 Gbit/s */
+    .narrow_ring_nodes = 32, /* so many roundings can cost an eighth of a sum at worst */
+
     .whole_up_to = 48 * KIB,     /* of all the other ranks' inputs together: reading that much costs a step's time */
     .pair_whole_up_to = 4 * KIB, /* with two ranks a relay has no more steps than slices have */
     .relay_slice = 8 * KIB,      /* for each other rank: the copy that a relay saves then pays for its steps */

@@ -1,7 +1,7 @@
 /* Every number that chooses an algorithm, the size of a chunk or the layout of shared memory.
  *
  * Ranks that differed in one would get wrong elements without an error. So a digest of them all is checked when a link
- * is made, and a new number of this kind belongs here and nowhere else. All are in bytes. */
+ * is made, and a new number of this kind belongs here and nowhere else. Sizes are in bytes. */
 #ifndef CLIENT_COLLECTIVE_TUNING_H
 #define CLIENT_COLLECTIVE_TUNING_H
 
@@ -25,6 +25,7 @@ struct tuning {
     /* Between nodes. */
     struct ring_threshold ring_allreduce, ring_broadcast, ring_allgather, ring_reduce_scatter;
     uint64_t halve_from, ring_piece, butterfly_segment, stage_size, burst, arrival;
+    uint64_t narrow_from, narrow_ring_nodes;
 
     /* Within a node. */
     uint64_t whole_up_to, pair_whole_up_to, relay_slice, slice_grain, stream_from;
@@ -33,7 +34,8 @@ struct tuning {
 
 extern const struct tuning TUNING __attribute__((visibility("hidden")));
 
-/* Never 0. That of TUNING is this build's link version, for link_self.version and Identity.link_version. */
+/* Never 0. With the wire format, that of TUNING is a worker's link version, for link_self.version and
+ * Identity.link_version. */
 uint64_t tuning_digest(const struct tuning *tuning);
 
 #endif

@@ -39,15 +39,22 @@ static int by_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+/* What one rank adds to an element. The sums are small whole numbers, which are exact in every wire format. */
+static float term(size_t element, int rank, int size)
+{
+    bool is_first = element % size == (size_t)rank, is_second = (element + 1) % size == (size_t)rank;
+    return (float)(is_first * (element % 251) + is_second);
+}
+
 /* The first call has its result checked. The timed ones sum zeros, which stay finite. */
 static coord_status measure(coord_group *group, float *buffer, size_t count, double *median)
 {
     for (size_t i = 0; i < count; i++)
-        buffer[i] = (float)(i % 251);
+        buffer[i] = term(i, coord_rank(group), coord_size(group));
     double times[BLOCKS], time;
     coord_status status = time_block(group, buffer, count, 1, &time);
     for (size_t i = 0; i < count && !status; i++)
-        if (buffer[i] != (float)(i % 251 * coord_size(group)))
+        if (buffer[i] != (float)(i % 251 + 1))
             status = fail(COORD_ERR_LINK, "element %zu of a sum of %zu is wrong: suspect memory or network", i, count);
     memset(buffer, 0, count * sizeof *buffer);
     for (int i = 0; i < BLOCKS && !status; i++) {
@@ -131,7 +138,8 @@ const struct command bench_command = {
                    "\n"
                    "MB/S is the buffer over the time. BUS MB/S is that times 2(N-1)/N: with one\n"
                    "rank on each host, compare it with the speed of a link. ROUTE is rank 0's\n"
-                   "transport and algorithm.\n",
+                   "transport and algorithm. Set COORD_WIRE_FORMAT=bfloat16 on all ranks to time\n"
+                   "that format.\n",
     .options = {[OPTION_SIZE] = {"size", "N", "the number of workers (default: COORD_SIZE, or the job's)", 0},
                 [OPTION_FROM] = {"from", "BYTES", "the smallest buffer (default: 16)", 0},
                 [OPTION_TO] = {"to", "BYTES", "the largest buffer (default: 67108864)", 0}},

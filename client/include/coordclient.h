@@ -129,10 +129,13 @@ typedef struct coord_options {
      * shape the job if this worker creates it, and must otherwise agree with it. */
     const char *const *job_options;
     const coord_source *source; /* for input that is not local; it must outlast the group and its readers */
+    /* COORD_WIRE_FORMAT: "float32", the default, or "bfloat16", in which float32 sums and averages of 16 KiB or more
+     * cross between hosts in half the bytes, and keep 2 to 3 digits. A job refuses a worker that differs in it. */
+    const char *wire_format;
 } coord_options;
 
 /* clang-format off */
-#define COORD_OPTIONS_INIT {sizeof(coord_options), -1, -1, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL}
+#define COORD_OPTIONS_INIT {sizeof(coord_options), -1, -1, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 /* Joins a job and blocks until all its workers have; the daemon need not be up yet. `options` may be NULL, and is not

@@ -93,7 +93,11 @@ static coord_status make_identity(struct worker *worker)
     worker->identity.token = (ProtobufCBinaryData){sizeof worker->token, worker->token};
     worker->identity.host = worker->settings.host;
     worker->identity.pid = (uint32_t)getpid();
-    worker->identity.link_version = tuning_digest(&TUNING);
+    /* The wire format is part of the version, so that links check it even where an older daemon does not. */
+    struct tuning tuning = TUNING;
+    tuning.narrow_from = worker->settings.narrows ? TUNING.narrow_from : UINT64_MAX;
+    worker->identity.link_version = tuning_digest(&tuning);
+    worker->identity.narrows = worker->settings.narrows;
     worker->identity.release = COORD_VERSION;
     worker->identity.lists_when_asked = true;
     worker->identity.attempt = worker->settings.attempt;

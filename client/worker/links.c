@@ -88,6 +88,7 @@ static coord_status open_team(struct worker *worker, struct group_links *links, 
                                .local_rank = (int)placement->local_rank,
                                .local_size = (int)placement->local_size,
                                .job_rank = worker->generation->self.rank,
+                               .narrows = worker->settings.narrows,
                                .timeout_ms = worker->settings.timeout_ms,
                                .timeline = worker->timeline};
     struct team *team = NULL;

@@ -108,6 +108,16 @@ static coord_status read_source(const coord_options *options, struct settings *s
     return COORD_OK;
 }
 
+static coord_status read_wire_format(const coord_options *options, struct settings *settings)
+{
+    const char *option = options->struct_size > offsetof(coord_options, wire_format) ? options->wire_format : NULL;
+    const char *format = choose(option, "COORD_WIRE_FORMAT", "float32");
+    settings->narrows = !strcmp(format, "bfloat16");
+    if (!settings->narrows && strcmp(format, "float32") != 0)
+        return fail(COORD_ERR_ARGUMENT, "COORD_WIRE_FORMAT must be float32 or bfloat16, not \"%s\"", format);
+    return COORD_OK;
+}
+
 coord_status settings_read(const coord_options *options, struct settings *settings)
 {
     static const coord_options unset = COORD_OPTIONS_INIT;
@@ -128,7 +138,8 @@ coord_status settings_read(const coord_options *options, struct settings *settin
         (status = launchers_complete(settings)) ||
         (status = settings_join_timeout(options->join_timeout, &settings->join_timeout_ms)) ||
         (status = read_seconds(options->timeout, "COORD_TIMEOUT", &settings->timeout_ms)) ||
-        (status = settings_network(options, settings)) || (status = read_source(options, settings)))
+        (status = settings_network(options, settings)) || (status = read_source(options, settings)) ||
+        (status = read_wire_format(options, settings)))
         return status;
     if (settings->size && settings->rank >= settings->size)
         return fail(COORD_ERR_ARGUMENT, "there is no rank %d in a job of size %d: ranks start at 0", settings->rank,

@@ -16,6 +16,7 @@ struct settings {
     uint32_t attempt; /* as in Wire__Identity */
     int interrupt_fd;
     bool tcp_only;
+    bool narrows; /* the wire format is bfloat16 */
     int64_t join_timeout_ms, timeout_ms;
     char host[LIMIT_HOST + 1];
     char advertise[LINK_ADDRESS]; /* empty if unset */

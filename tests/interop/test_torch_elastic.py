@@ -590,3 +590,28 @@ def test_fashion_mnist_through_kills(jobs):
     workers = jobs.start(program, 3, *SHRINK, KILL="0@9 2@35")
     (last,) = survivors(jobs, workers, SHRINK, 0, 2)
     assert float(re.search(r"epoch 2: .* accuracy (\S+)", last.result())[1]) > 0.72
+
+
+def test_the_bfloat16_wire_format_rounds_only_the_gradients(jobs):
+    program = """
+import coordclient, torch
+from coordclient.torch import Elastic
+from elastic_parts import *
+torch.manual_seed(0)
+dataset = make_dataset()
+model = nn.Sequential(nn.Linear(6, 2000), nn.BatchNorm1d(2000), nn.Linear(2000, 1)).float()
+with coordclient.join() as group:
+    job = Elastic(group, model, torch.optim.SGD(model.parameters(), lr=0.001))
+    for inputs, targets in job.batches(dataset, batch_size=ROWS, epochs=1):
+        loss = loss_fn(model(inputs.float()), targets.float())
+        loss.backward()
+        job.step(loss)
+    print(json.dumps([job.loss, model[1].running_var.tolist(), model[2].weight.tolist()[0]]))
+"""
+    exact, narrowed = (
+        [worker.result() for worker in jobs.start(program, 2, COORD_TRANSPORT="tcp", COORD_WIRE_FORMAT=name)]
+        for name in ("float32", "bfloat16")
+    )
+    assert narrowed[0] == narrowed[1]
+    assert narrowed[0][:2] == exact[0][:2]
+    assert narrowed[0][2] != exact[0][2] and narrowed[0][2] == pytest.approx(exact[0][2], abs=1e-4)

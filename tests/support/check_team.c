@@ -52,6 +52,7 @@ static struct team_shape shape_of(const struct trial *trial, int rank)
                                .size = trial->size,
                                .node = trial->node_of[rank],
                                .job_rank = TRIAL_JOB_RANK + rank,
+                               .narrows = trial->narrows,
                                .timeout_ms = trial->timeout_ms ? trial->timeout_ms : LONG_MS};
     for (int other = 0; other < trial->size; other++) {
         shape.nodes += trial->node_of[other] == shape.nodes;

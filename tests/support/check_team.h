@@ -26,6 +26,7 @@ struct trial {
     int size;
     int node_of[TRIAL_RANKS]; /* nodes are numbered in the order of their first ranks */
     int64_t timeout_ms;       /* 0 for a long time */
+    bool narrows;             /* the wire format is bfloat16 */
     bool processes;           /* rather than threads; then `alarm` and `members` are not shared */
     void (*body)(struct member *member);
     void *context;

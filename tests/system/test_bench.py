@@ -27,6 +27,15 @@ def test_it_names_the_route_of_each_size(daemon):
     daemon.wait_job("trial", state="succeeded")
 
 
+def test_it_checks_and_names_the_wire_format(daemon):
+    command = "run", "-n", 3, "--", COORDCTL, "bench", "--from", 4096, "--to", 16384
+    output = daemon.ctl(*command, env={"COORD_TRANSPORT": "tcp", "COORD_WIRE_FORMAT": "bfloat16"}).stdout
+    assert [line.rpartition("  ")[2] for line in output.splitlines()[2:]] == [
+        "tcp (butterfly)",
+        "tcp (butterfly, bfloat16)",
+    ]
+
+
 def test_it_runs_under_coordctl_run(daemon):
     assert "by 2 ranks" in daemon.ctl("run", "-n", 2, "--", COORDCTL, "bench", "--to", 4).stdout
 

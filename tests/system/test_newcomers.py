@@ -62,6 +62,15 @@ def test_a_newcomer_that_lacks_something_is_turned_away(sandbox, daemon, tmp_pat
     finish(daemon, workers, records)
 
 
+def test_a_newcomer_with_another_wire_format_is_turned_away(daemon, tmp_path, records):
+    job = create(daemon, tmp_path, "shrink")
+    workers = team(daemon, job, 2)
+    answer = start(daemon, job, wire_format="bfloat16").answer()
+    assert answer.code == Code.REFUSED
+    assert "COORD_WIRE_FORMAT differs: it has bfloat16, and that worker float32" in answer.text
+    agreed(workers, "step 9")
+
+
 def test_a_worker_with_too_few_descriptors_says_so_at_once_however_many_it_lacks(daemon):
     answers = []
     while not answers or answers[-1].code:

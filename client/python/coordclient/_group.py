@@ -269,10 +269,12 @@ def join(
     advertise: str | None = None,
     ports: str | None = None,
     job_options: Sequence[str | os.PathLike[str]] | None = None,
+    wire_format: str | None = None,
 ) -> Group:
     """Joins a job, and waits until all its workers have. What is left out comes from COORD_JOB, COORD_SIZE and so on.
 
     `job_options` are those of `coordctl create`, as in ["--input", "data/", "--format", "csv"].
+    With `wire_format="bfloat16"`, large float32 sums cross between hosts in half the bytes, and are less precise.
     """
     if job is None and default_job.advice and default_job.joined():
         raise Error(default_job.advice, Code.REFUSED)
@@ -282,6 +284,7 @@ def join(
     texts = dict(address=address, transport=transport, key_file=key_file, host=host, advertise=advertise, ports=ports)
     for name, value in texts.items():
         setattr(options, name, None if value is None else text(value))
+    options.wire_format = None if wire_format is None else text(wire_format)
     options.job = None if job is None else text(str(job))
     if isinstance(job_options, str):
         raise TypeError("job_options must be a list of words, not one string")

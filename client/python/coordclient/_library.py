@@ -82,6 +82,7 @@ class coord_options(Structure):
         ports=c_char_p,
         job_options=POINTER(c_char_p),
         source=c_void_p,
+        wire_format=c_char_p,
     )
 
 

@@ -33,6 +33,11 @@ Wire__Cause *admission_rank_is_taken(const struct seat *holder)
     return cause_new(CODE_REFUSED, -1, "that place is taken: %s has joined already", seat_label(holder, label));
 }
 
+static const char *wire_format_of(const Wire__Identity *identity)
+{
+    return identity->narrows ? "bfloat16" : "float32";
+}
+
 static const char *release_of(const Wire__Identity *identity)
 {
     return *identity->release ? identity->release : "0.1.0";
@@ -54,6 +59,11 @@ static Wire__Cause *check_version(const struct job *job, const Wire__Identity *i
         return NULL;
     const char *ours = release_of(seat->record->identity), *theirs = release_of(identity);
     char label[TEXT_LABEL];
+    if (seat->record->identity->narrows != identity->narrows)
+        return cause_new(
+            CODE_REFUSED, -1,
+            "it cannot work with %s, because their COORD_WIRE_FORMAT differs: it has %s, and that worker %s",
+            seat_label(seat, label), wire_format_of(identity), wire_format_of(seat->record->identity));
     return cause_new(CODE_REFUSED, -1,
                      "it cannot work with %s, because their versions differ: it has libcoordclient %.40s, and that "
                      "worker %s%.40s",

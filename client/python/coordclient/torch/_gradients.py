@@ -58,10 +58,12 @@ class Gradients:
                 size = parameter.numel() * (2 if parameter.is_complex() else 1)
                 sizes[real] = offsets[number] + size + -size % ALIGNMENT
 
-        # The most precise buffer ends with the totals, and with how many ranks have a dense and a sparse gradient.
-        precise = (
-            torch.float64 if any(_summed_as(each).to_real() == torch.float64 for each in parameters) else torch.float32
-        )
+        has_doubles = any(_summed_as(each).to_real() == torch.float64 for each in parameters)
+        self._negligible = ROUNDING * torch.finfo(torch.float64 if has_doubles else torch.float32).eps
+
+        # The float64 buffer, which no wire format rounds, ends with the statistics, the totals, and how many ranks have
+        # a dense and a sparse gradient.
+        precise = torch.float64
         statistics_start = sizes.get(precise, 0)
         tail_start = statistics_start + sum(each.numel() for each in self._statistics)
         sizes[precise] = tail_start + len(Totals._fields) + 2 * len(parameters)
@@ -128,7 +130,7 @@ class Gradients:
 
         totals = Totals(*self._totals.tolist())
         # Weights by rows add up to 1 but for rounding, which saves a pass over the gradients.
-        is_weight_one = abs(totals.weight - 1) <= ROUNDING * np.finfo(self._tail.dtype).eps
+        is_weight_one = abs(totals.weight - 1) <= self._negligible
         ranks = zip(self.parameters, self._dense_ranks.tolist(), self._sparse_ranks.tolist(), strict=True)
         for number, (parameter, dense_ranks, sparse_ranks) in enumerate(ranks):
             if not dense_ranks and not sparse_ranks:
