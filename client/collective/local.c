@@ -1,59 +1,8 @@
-/* Data passes through the boxes in chunks, one step for each, so memory is bounded and stays in the cache. */
-#include "client/collective/local.h"
+/* Reductions within a node. */
+#include "client/collective/boxes.h"
 #include "client/collective/tuning.h"
 
 #include <sys/param.h>
-
-#if defined(__SSE2__)
-#include <emmintrin.h>
-#endif
-
-enum {
-    CACHE_LINE = 64
-};
-
-size_t largest_block(const size_t *cuts, int count)
-{
-    size_t largest = 0;
-    for (int i = 0; i < count; i++)
-        largest = MAX(largest, cuts[i + 1] - cuts[i]);
-    return largest;
-}
-
-/* Unlike memcpy, it lets an empty part start past its buffer's end. */
-static void copy(char *to, size_t to_offset, const char *from, size_t from_offset, size_t bytes)
-{
-    if (bytes > 0)
-        memcpy(to + to_offset, from + from_offset, bytes);
-}
-
-/* Copies into an output of `total` bytes. A large one is written past the caches, which saves reading it first. */
-static void deliver(const struct node *node, size_t total, char *out, size_t offset, const char *box, size_t bytes)
-{
-    size_t done = 0;
-#if defined(__SSE2__)
-    if (bytes >= CACHE_LINE && total * node->size > TUNING.stream_from) {
-        done = -(uintptr_t)(out + offset) % CACHE_LINE;
-        memcpy(out + offset, box, done);
-        for (; bytes - done >= sizeof(__m128i); done += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(out + offset + done), _mm_loadu_si128((const __m128i *)(box + done)));
-        _mm_sfence();
-    }
-#else
-    (void)node, (void)total;
-#endif
-    copy(out, offset + done, box, done, bytes - done);
-}
-
-static coord_status end_step(struct node *node, bool last, enum audience audience)
-{
-    return last && audience == FOR_LEADER ? node_arrive(node) : node_sync(node);
-}
-
-static bool gets_result(const struct node *node, enum audience audience)
-{
-    return audience == FOR_ALL || (audience == FOR_LEADER && node->rank == 0);
-}
 
 /* Folds the part at `offset` of the other ranks' boxes with our own bytes, which need not pass through a box. */
 static void fold(struct node *node, uint64_t step, size_t filled, size_t offset, const char *own, char *out, char *also,
@@ -178,93 +127,19 @@ coord_status local_reduce(struct node *node, const char *in, char *out, size_t b
     }
 }
 
-coord_status local_gather(struct node *node, const char *own, char *buffer, const size_t *cuts, enum audience audience)
-{
-    size_t largest = largest_block(cuts, node->size), width = node->box_size, at = 0;
-    coord_status status;
-    do {
-        uint64_t step = node->step + 1;
-        int me = node->rank;
-        size_t part = stripe_part(cuts[me + 1] - cuts[me], at, width);
-        if (audience != FOR_LEADER || me != 0)
-            copy(node_box(node, me, step, part), 0, own, at, part);
-        status = end_step(node, at + width >= largest, audience);
-        for (int rank = 0; rank < node->size && status == COORD_OK && gets_result(node, audience); rank++) {
-            part = rank == me ? 0 : stripe_part(cuts[rank + 1] - cuts[rank], at, width);
-            deliver(node, cuts[node->size] - cuts[0], buffer, cuts[rank] + at, node_box(node, rank, step, part), part);
-        }
-        at += width;
-    } while (at < largest && status == COORD_OK);
-    return status;
-}
-
-coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int root)
-{
-    size_t width = node->box_size, at = 0;
-    coord_status status;
-    do {
-        size_t part = stripe_part(bytes, at, width);
-        char *box = node_box(node, root, node->step + 1, part);
-        if (node->rank == root)
-            copy(box, 0, buffer, at, part);
-        status = node_sync(node);
-        if (node->rank != root && status == COORD_OK)
-            deliver(node, bytes, buffer, at, box, part);
-        at += width;
-    } while (at < bytes && status == COORD_OK);
-    return status;
-}
-
-/* The root's input passes through its box, and each rank takes what belongs to its block. */
-coord_status local_scatter(struct node *node, const char *in, char *out, const size_t *cuts, int root)
-{
-    size_t bytes = cuts[node->size], start = cuts[node->rank], end = cuts[node->rank + 1], at = 0;
-    coord_status status;
-    do {
-        size_t part = stripe_part(bytes, at, node->box_size);
-        char *box = node_box(node, root, node->step + 1, part);
-        if (node->rank == root)
-            copy(box, 0, in, at, part);
-        status = node_sync(node);
-        size_t from = MAX(at, start), to = MIN(at + part, end);
-        if (node->rank != root && from < to && status == COORD_OK)
-            copy(out, from - start, box, from - at, to - from);
-        at += node->box_size;
-    } while (at < bytes && status == COORD_OK);
-    return status;
-}
-
-coord_status local_release(struct node *node, char *buffer, size_t bytes)
-{
-    size_t first = MIN(bytes, node->box_size);
-    char *box = node_box(node, 0, node->step + 1, first);
-    if (node->rank == 0)
-        copy(box, 0, buffer, 0, first);
-    coord_status status = node_release(node);
-    if (node->rank != 0 && status == COORD_OK)
-        copy(buffer, 0, box, 0, first);
-    if (first < bytes && status == COORD_OK)
-        status = local_broadcast(node, buffer + first, bytes - first, 0);
-    return status;
-}
-
-/* In one step, with a place in each rank's box for each other rank's block. */
+/* In one step. */
 static coord_status scatter_stripe(struct node *node, const char *in, const size_t *cuts, size_t at, size_t width,
                                    char *out)
 {
     int me = node->rank;
     size_t filled = width * (node->size - 1), part = stripe_part(cuts[me + 1] - cuts[me], at, width);
-    char *box = node_box(node, me, node->step + 1, filled);
-    for (int rank = 0; rank < node->size; rank++)
-        if (rank != me)
-            copy(box, (rank - (rank > me)) * width, in, cuts[rank] + at,
-                 stripe_part(cuts[rank + 1] - cuts[rank], at, width));
+    pack_stripe(node, node_box(node, me, node->step + 1, filled), in, cuts, at, width);
     coord_status status = node_sync(node);
     if (status != COORD_OK || part == 0)
         return status;
     for (int rank = 0; rank < node->size; rank++)
         node->inputs[rank] =
-            rank == me ? in + cuts[me] + at : node_box(node, rank, node->step, filled) + (me - (me > rank)) * width;
+            rank == me ? in + cuts[me] + at : node_box(node, rank, node->step, filled) + slot_of(me, rank) * width;
     reduce(&node->operation->reduction, out, NULL, node->inputs, node->size, part);
     return COORD_OK;
 }

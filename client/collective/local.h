@@ -25,13 +25,18 @@ enum local_algorithm local_choose(const struct node *node, size_t bytes, bool wi
 
 coord_status local_reduce(struct node *node, const char *in, char *out, size_t bytes, enum audience audience);
 
-/* `own` is this rank's block. If the rank gets the result, that must already be in its place in `buffer`. */
-coord_status local_gather(struct node *node, const char *own, char *buffer, const size_t *cuts, enum audience audience);
+/* `own` is this rank's block. If the rank gets the result, that must already be in its place in `buffer`.
+ * `has_one_reader` says that only one rank gets it. */
+coord_status local_gather(struct node *node, const char *own, char *buffer, const size_t *cuts, enum audience audience,
+                          bool has_one_reader);
 
 coord_status local_broadcast(struct node *node, char *buffer, size_t bytes, int root);
 
 /* Gives each rank but the root its block of the root's `in`. */
 coord_status local_scatter(struct node *node, const char *in, char *out, const size_t *cuts, int root);
+
+/* Moves all blocks but each rank's own, unless the balance turns out not to be 0. */
+coord_status local_all_to_all(struct node *node, struct trade *trade);
 
 /* Broadcasts from the leader, finishing the step that FOR_LEADER left. */
 coord_status local_release(struct node *node, char *buffer, size_t bytes);

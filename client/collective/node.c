@@ -118,7 +118,7 @@ static coord_status sleep_once(struct node *node, int rank)
 /* Waits for the other ranks below `end`. */
 static coord_status await(struct node *node, int end)
 {
-    struct busy_wait busy = {.spins = node->spins, .lacks_peer = !node->operation->all_have_come};
+    struct busy_wait busy = {.spins = node->has_core_each ? SPINS : 0, .lacks_peer = !node->operation->all_have_come};
     coord_status status = COORD_OK;
     for (int rank = 0; rank < end && status == COORD_OK; rank++) {
         if (rank == node->rank)
@@ -208,7 +208,7 @@ static coord_status count_cores(struct node *node)
     coord_status status = node_sync(node);
     for (int rank = 0; rank < node->size && status == COORD_OK; rank++)
         CPU_OR(&cores, &cores, (cpu_set_t *)node_box(node, rank, node->step, sizeof cores));
-    node->spins = CPU_COUNT(&cores) >= node->size ? SPINS : 0;
+    node->has_core_each = CPU_COUNT(&cores) >= node->size;
     return status;
 }
 
@@ -216,9 +216,8 @@ coord_status node_open(struct node *node, const struct team_link *links, size_t 
 {
     if (node->size == 1)
         return COORD_OK;
-    size_t boxes = 2 * (size_t)node->size,
-           all = MIN(MAX(boxes * TUNING.usual_box, TUNING.least_boxes), TUNING.most_boxes);
-    node->box_size = MAX(all / boxes, TUNING.smallest_box) / TUNING.alignment * TUNING.alignment;
+    size_t affordable = MIN(TUNING.usual_box, TUNING.most_boxes / 2 / node->size);
+    node->box_size = MAX(affordable, TUNING.smallest_box) / TUNING.alignment * TUNING.alignment;
     node->stride = sizeof(struct rank_area) + 2 * node->box_size;
     node->inputs = calloc(node->size, sizeof *node->inputs);
     node->cuts = calloc(node->size + 1, sizeof *node->cuts);

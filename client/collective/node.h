@@ -18,7 +18,7 @@ struct node {
     int side;            /* which of the two sets of boxes that step used */
     int shifts[2];       /* how many ranks along each set has been handed */
     size_t box_size;     /* bytes */
-    int spins;           /* before a wait yields the core */
+    bool has_core_each;  /* all ranks can run at once */
     struct link **links; /* by local rank; NULL where there is none */
     const char **inputs; /* room for a pointer to each rank's box */
     size_t *cuts;        /* room for where each rank's slice starts, and where the last one ends */

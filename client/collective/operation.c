@@ -40,7 +40,8 @@ static const char *const KIND_NAMES[] = {[COLLECTIVE_BARRIER] = "barrier",
                                          [COLLECTIVE_REDUCE_SCATTER] = "reduce_scatter",
                                          [COLLECTIVE_REDUCE] = "reduce",
                                          [COLLECTIVE_GATHER] = "gather",
-                                         [COLLECTIVE_SCATTER] = "scatter"};
+                                         [COLLECTIVE_SCATTER] = "scatter",
+                                         [COLLECTIVE_ALL_TO_ALL] = "all_to_all"};
 static const char *const UNEVEN_NAMES[] = {[COLLECTIVE_ALLGATHER] = "allgatherv",
                                            [COLLECTIVE_REDUCE_SCATTER] = "reduce_scatterv",
                                            [COLLECTIVE_GATHER] = "gatherv",
@@ -66,7 +67,7 @@ const char *signature_name(const struct signature *signature)
 static char *describe(const struct signature *signature, char out[CALL_TEXT])
 {
     snprintf(out, CALL_TEXT, "%.15s", signature->purpose[0] ? signature->purpose : signature_name(signature));
-    if (signature->kind == COLLECTIVE_BARRIER)
+    if (signature->kind == COLLECTIVE_BARRIER || signature->kind == COLLECTIVE_ALL_TO_ALL)
         return out;
     text_append(out, CALL_TEXT, signature->uneven ? "(counts with digest %016" PRIx64 " x %s" : "(%" PRIu64 " x %s",
                 signature->count, team_type_name(signature->type));
@@ -129,7 +130,7 @@ static const char *sign(const struct collective *call, const struct team_shape *
 {
     if (call->purpose)
         memcpy(signature->purpose, call->purpose, strnlen(call->purpose, sizeof signature->purpose - 1));
-    if (call->kind == COLLECTIVE_BARRIER)
+    if (call->kind == COLLECTIVE_BARRIER || call->kind == COLLECTIVE_ALL_TO_ALL)
         return NULL;
     size_t element = team_type_size(call->type);
     if (element == 0)

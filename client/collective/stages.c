@@ -165,7 +165,7 @@ static coord_status gather_laid_out(struct team *team, struct schedule *schedule
     const size_t *cuts = team->local_cuts;
     coord_status status = COORD_OK;
     if (shares_memory(team))
-        status = local_gather(&team->node, buffer + cuts[team->shape.local_rank], buffer, cuts, FOR_LEADER);
+        status = local_gather(&team->node, buffer + cuts[team->shape.local_rank], buffer, cuts, FOR_LEADER, true);
     bool goes_down = root == EVERY_RANK || local_rank_of(team, root) > 0;
     return across_and_down(team, status, schedule, buffer, buffer, (struct extent){0, goes_down ? schedule->bytes : 0});
 }
@@ -253,7 +253,8 @@ static coord_status gather_to(struct team *team, struct block_call call)
         call.in = own;
     }
     if (team->shape.nodes == 1)
-        return local_gather(&team->node, call.in, call.out, team->blocks, gets_result ? FOR_ALL : FOR_OTHERS);
+        return local_gather(&team->node, call.in, call.out, team->blocks, gets_result ? FOR_ALL : FOR_OTHERS,
+                            call.root != EVERY_RANK);
     if (call.root != EVERY_RANK)
         return through_stage(team, COLLECTIVE_GATHER, &call);
     struct schedule schedule = plan(team, COLLECTIVE_ALLGATHER, team->blocks[team->shape.size]);
@@ -280,6 +281,25 @@ static coord_status scatter(struct team *team, const char *in, char *out, int ro
     return status;
 }
 
+static coord_status all_to_all(struct team *team, struct trade *trade)
+{
+    int me = team->shape.rank;
+    size_t own = trade->in_cuts[me + 1] - trade->in_cuts[me];
+    coord_status status = shares_memory(team) ? local_all_to_all(&team->node, trade) : COORD_OK;
+    if (status == COORD_OK && trade->balance == 0 && own > 0)
+        memcpy(trade->out + trade->out_cuts[me], trade->in + trade->in_cuts[me], own);
+    return status;
+}
+
+static size_t bytes_of(struct team *team, const struct collective *call)
+{
+    if (call->kind == COLLECTIVE_ALL_TO_ALL)
+        return call->trade->in_cuts[team->shape.size];
+    if (collective_gathers(call->kind) || collective_scatters(call->kind))
+        return cut_blocks(team, call);
+    return call->kind == COLLECTIVE_BARRIER ? 0 : call->count * team_type_size(call->type);
+}
+
 /* With one rank the result is the input, except that a logical operation gives 0 or 1. */
 static void run_alone(struct team *team, const struct collective *call, const char *in, char *out, size_t bytes)
 {
@@ -295,14 +315,13 @@ coord_status stages_run(struct team *team, const struct collective *call)
     char nothing; /* stands in for the NULL that an empty or unused buffer may be */
     const char *in = call->in ? call->in : &nothing;
     char *out = call->out ? call->out : &nothing;
-    bool blocks = collective_gathers(call->kind) || collective_scatters(call->kind);
-    size_t bytes = blocks                             ? cut_blocks(team, call)
-                   : call->kind == COLLECTIVE_BARRIER ? 0
-                                                      : call->count * team_type_size(call->type);
+    size_t bytes = bytes_of(team, call);
     uint64_t bytes_before = atomic_load_explicit(&team->bytes, memory_order_relaxed);
     atomic_store_explicit(&team->bytes, bytes_before + bytes, memory_order_relaxed);
     if (!call->awaited)
         stopwatch_start(&team->operation.stopwatch, team->operation.signature.number, bytes);
+    if (call->kind == COLLECTIVE_ALL_TO_ALL)
+        return all_to_all(team, call->trade);
     if (team->shape.size == 1) {
         run_alone(team, call, in, out, bytes);
         return COORD_OK;

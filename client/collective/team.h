@@ -36,7 +36,8 @@ enum collective_kind {
     COLLECTIVE_REDUCE_SCATTER = COORD_CALL_REDUCE_SCATTER,
     COLLECTIVE_REDUCE = COORD_CALL_REDUCE,
     COLLECTIVE_GATHER = COORD_CALL_GATHER,
-    COLLECTIVE_SCATTER = COORD_CALL_SCATTER
+    COLLECTIVE_SCATTER = COORD_CALL_SCATTER,
+    COLLECTIVE_ALL_TO_ALL = COORD_CALL_ALL_TO_ALL /* only for a team that is one node */
 };
 
 static inline bool collective_reduces(enum collective_kind kind)
@@ -56,6 +57,15 @@ static inline bool collective_scatters(enum collective_kind kind)
     return kind == COLLECTIVE_REDUCE_SCATTER || kind == COLLECTIVE_SCATTER;
 }
 
+/* An all-to-all's buffers, which the caller has checked, and where each rank's block starts and the last one ends. */
+struct trade {
+    const char *in;
+    char *out;
+    size_t *in_cuts, *out_cuts;
+    /* The call replaces it with the sum of all ranks', and moves data only if that is 0. */
+    uint64_t balance;
+};
+
 /* One call, with the meaning that coordclient.h gives it. */
 struct collective {
     enum collective_kind kind;
@@ -69,6 +79,7 @@ struct collective {
     coord_type type;
     coord_op op;
     int root;
+    struct trade *trade;    /* an all-to-all's, in place of all the above */
     coord_reducer *reducer; /* these three for COORD_CUSTOM */
     size_t unit;
     void *context;
@@ -94,6 +105,8 @@ coord_status team_check(const struct collective *call, int rank, int size);
  * final. What this rank saw for itself comes with a message: COORD_ERR_MISMATCH, COORD_ERR_LEFT, COORD_ERR_LINK,
  * COORD_ERR_TIMEOUT. COORD_ERR_INTERRUPTED means that the alarm is raised, and its raiser knows why. */
 coord_status team_run(struct team *team, const struct collective *call);
+
+bool team_is_one_node(const struct team *team);
 
 /* Any thread may call this while the team is open. */
 void team_progress(const struct team *team, struct team_progress *progress);

@@ -29,7 +29,8 @@ struct tuning {
 
     /* Within a node. */
     uint64_t whole_up_to, pair_whole_up_to, relay_slice, slice_grain, stream_from;
-    uint64_t usual_box, smallest_box, least_boxes, most_boxes, alignment, post_payload;
+    uint64_t overlapping_pieces, smallest_piece;
+    uint64_t usual_box, smallest_box, most_boxes, alignment, post_payload;
 };
 
 extern const struct tuning TUNING __attribute__((visibility("hidden")));

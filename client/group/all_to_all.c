@@ -2,51 +2,74 @@
 
 #include "client/base/error.h"
 #include "client/group/messages.h"
-#include "proto/base/text.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct all_to_all {
-    size_t count;
-    struct message messages[]; /* a receive from each rank, and then a send to each */
+    coord_type type;
+    struct trade trade;
+    size_t cuts[]; /* the input's, and then the output's */
 };
 
-/* Fills in one message for each rank. *bytes becomes the size of the buffer. */
-static coord_status cut_blocks(const coord_group *group, const coord_call *call, bool sends, struct message *messages,
-                               size_t *bytes)
+static coord_status cut_blocks(const coord_group *group, const coord_call *call, bool sends, size_t *cuts)
 {
-    char *buffer = sends ? (char *)call->in : call->out;
     const size_t *counts = sends ? call->in_counts : call->out_counts;
     size_t element = team_type_size(call->type);
-    *bytes = 0;
+    cuts[0] = 0;
     for (int rank = 0; rank < group->size; rank++) {
-        size_t count = counts ? counts[rank] : call->count;
-        if (count > (PTRDIFF_MAX - *bytes) / element)
+        size_t bytes;
+        if (__builtin_mul_overflow(counts ? counts[rank] : call->count, element, &bytes) ||
+            bytes > PTRDIFF_MAX - cuts[rank])
             return fail(COORD_ERR_ARGUMENT, "all_to_all: the count is larger than any buffer can be");
-        if (count && !buffer)
-            return fail(COORD_ERR_ARGUMENT, "all_to_all: the %s is NULL", sends ? "input" : "output");
-        messages[rank] = (struct message){.sends = sends,
-                                          .rank = rank,
-                                          .tag = TAG_ALL_TO_ALL,
-                                          .type = call->type,
-                                          .count = count,
-                                          .buffer = count ? buffer + *bytes : NULL};
-        *bytes += count * element;
+        cuts[rank + 1] = cuts[rank] + bytes;
     }
+    if (cuts[group->size] && !(sends ? call->in : call->out))
+        return fail(COORD_ERR_ARGUMENT, "all_to_all: the %s is NULL", sends ? "input" : "output");
     return COORD_OK;
+}
+
+/* Every bit of the result depends on every bit of the number. The constants are SplitMix64's. */
+static uint64_t mix(uint64_t number)
+{
+    number = (number ^ number >> 30) * 0xbf58476d1ce4e5b9;
+    number = (number ^ number >> 27) * 0x94d049bb133111eb;
+    return number ^ number >> 31;
+}
+
+static uint64_t digest_block(coord_type type, uint64_t sender, uint64_t receiver, size_t bytes)
+{
+    return mix(mix(sender << 36 | receiver << 8 | type) + bytes);
+}
+
+/* Sends add their digests and receives take theirs away, so the sum over all ranks is 0 if every pair agrees. */
+static uint64_t balance_of(const coord_group *group, const struct all_to_all *plan)
+{
+    const size_t *in = plan->trade.in_cuts, *out = plan->trade.out_cuts;
+    uint64_t balance = 0;
+    for (int rank = 0; rank < group->size; rank++)
+        balance += digest_block(plan->type, group->rank, rank, in[rank + 1] - in[rank]) -
+                   digest_block(plan->type, rank, group->rank, out[rank + 1] - out[rank]);
+    return balance;
 }
 
 static coord_status fill_plan(const coord_group *group, const coord_call *call, struct all_to_all *plan)
 {
-    size_t in_bytes, out_bytes;
+    static char nothing; /* stands in for the NULL that an empty buffer may be */
+    struct trade *trade = &plan->trade;
+    plan->type = call->type;
+    *trade = (struct trade){.in = call->in ? call->in : &nothing,
+                            .out = call->out ? call->out : &nothing,
+                            .in_cuts = plan->cuts,
+                            .out_cuts = plan->cuts + group->size + 1};
     coord_status status;
-    if ((status = cut_blocks(group, call, false, plan->messages, &out_bytes)) ||
-        (status = cut_blocks(group, call, true, plan->messages + group->size, &in_bytes)))
+    if ((status = cut_blocks(group, call, false, trade->out_cuts)) ||
+        (status = cut_blocks(group, call, true, trade->in_cuts)))
         return status;
+    size_t in_bytes = trade->in_cuts[group->size], out_bytes = trade->out_cuts[group->size];
     uintptr_t in = (uintptr_t)call->in, out = (uintptr_t)call->out;
     if (in_bytes && out_bytes && in < out + out_bytes && out < in + in_bytes)
         return fail(COORD_ERR_ARGUMENT, "all_to_all: the input and the output overlap");
+    trade->balance = balance_of(group, plan);
     return COORD_OK;
 }
 
@@ -54,11 +77,9 @@ coord_status all_to_all_plan(const coord_group *group, const coord_call *call, s
 {
     if (!team_type_size(call->type))
         return fail(COORD_ERR_ARGUMENT, "all_to_all: the type is not a coord_type");
-    size_t count = 2 * (size_t)group->size;
-    struct all_to_all *made = malloc(sizeof *made + count * sizeof *made->messages);
+    struct all_to_all *made = malloc(sizeof *made + 2 * (group->size + (size_t)1) * sizeof *made->cuts);
     if (!made)
         return fail_memory();
-    made->count = count;
     coord_status status = fill_plan(group, call, made);
     if (status)
         free(made);
@@ -67,53 +88,64 @@ coord_status all_to_all_plan(const coord_group *group, const coord_call *call, s
     return status;
 }
 
-/* Sends add their digests and receives take theirs away, so the sum over all ranks is 0 if every pair agrees. The shift
- * and the second round keep the differences of several pairs from cancelling. */
-static uint64_t balance_of(const struct all_to_all *plan, int own_rank)
+/* Adds a message for each rank at `next`, and returns their end. Empty ones serve only to find a mismatch. */
+static struct message *list_messages(const coord_group *group, const struct all_to_all *plan, bool sends,
+                                     struct message *next)
 {
-    uint64_t balance = 0;
-    for (const struct message *each = plan->messages; each < plan->messages + plan->count; each++) {
-        const uint64_t block[] = {each->count, each->type, each->sends ? own_rank : each->rank,
-                                  each->sends ? each->rank : own_rank};
-        uint64_t digest = text_hash(TEXT_HASH_START, block, sizeof block);
-        digest = text_hash(digest ^ digest >> 32, block, sizeof block);
-        balance += each->sends ? digest : -digest;
-    }
-    return balance;
+    char *buffer = sends ? (char *)plan->trade.in : plan->trade.out;
+    const size_t *cuts = sends ? plan->trade.in_cuts : plan->trade.out_cuts;
+    for (int rank = 0; rank < group->size; rank++)
+        if (cuts[rank + 1] > cuts[rank] || plan->trade.balance != 0)
+            *next++ = (struct message){.sends = sends,
+                                       .rank = rank,
+                                       .tag = TAG_ALL_TO_ALL,
+                                       .type = plan->type,
+                                       .count = (cuts[rank + 1] - cuts[rank]) / team_type_size(plan->type),
+                                       .buffer = buffer + cuts[rank]};
+    return next;
 }
 
-static void drop_empty_blocks(struct all_to_all *plan)
+static coord_status trade_messages(coord_group *group, const struct all_to_all *plan, const atomic_bool *awaited)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < plan->count; i++)
-        if (plan->messages[i].count)
-            plan->messages[kept++] = plan->messages[i];
-    plan->count = kept;
+    struct message *messages = malloc(2 * (size_t)group->size * sizeof *messages);
+    if (!messages)
+        return group_fail(group, fail_memory());
+    struct message *end = list_messages(group, plan, true, list_messages(group, plan, false, messages));
+    struct timeline *timeline = awaited ? NULL : group_timeline(group); /* or else coord_wait counts the time */
+    timeline_enter(timeline, ACTIVITY_MOVING);
+    coord_status status = messages_run(group, messages, end - messages);
+    timeline_leave(timeline, ACTIVITY_MOVING);
+    free(messages);
+    return status;
+}
+
+/* Sums the balances. Ranks that all share memory move their blocks in the same call. */
+static coord_status meet(coord_group *group, struct trade *trade, const atomic_bool *awaited, bool *has_moved)
+{
+    *has_moved = group->links.team && team_is_one_node(group->links.team);
+    struct collective call = {.kind = COLLECTIVE_ALL_TO_ALL, .trade = trade, .awaited = awaited};
+    if (!*has_moved)
+        call = (struct collective){.kind = COLLECTIVE_ALLREDUCE,
+                                   .purpose = "all_to_all",
+                                   .in = &trade->balance,
+                                   .out = &trade->balance,
+                                   .count = 1,
+                                   .type = COORD_UINT64,
+                                   .op = COORD_SUM,
+                                   .awaited = awaited};
+    return worker_run(group->worker, &group->links, group->generation, &call, WHILE_WORKING);
 }
 
 coord_status all_to_all_run(coord_group *group, struct all_to_all *plan, const atomic_bool *awaited)
 {
-    uint64_t balance = balance_of(plan, group->rank);
-    const struct collective meeting = {.kind = COLLECTIVE_ALLREDUCE,
-                                       .purpose = "all_to_all",
-                                       .in = &balance,
-                                       .out = &balance,
-                                       .count = 1,
-                                       .type = COORD_UINT64,
-                                       .op = COORD_SUM,
-                                       .awaited = awaited};
-    coord_status status = worker_run(group->worker, &group->links, group->generation, &meeting, WHILE_WORKING);
+    bool has_moved;
+    coord_status status = meet(group, &plan->trade, awaited, &has_moved);
     if (status)
         return status;
-    if (balance == 0) {
-        drop_empty_blocks(plan);
-        struct timeline *timeline = awaited ? NULL : group_timeline(group); /* or else coord_wait counts the time */
-        timeline_enter(timeline, ACTIVITY_MOVING);
-        status = messages_run(group, plan->messages, plan->count);
-        timeline_leave(timeline, ACTIVITY_MOVING);
-        return status;
-    }
-    /* Some pair's messages now name the mismatch. That pair never comes to the second meeting, so all ranks fail. */
-    status = messages_run(group, plan->messages, plan->count);
-    return status ? status : worker_run(group->worker, &group->links, group->generation, &meeting, WHILE_WORKING);
+    if (plan->trade.balance == 0)
+        return has_moved ? messages_prepare(group) : trade_messages(group, plan, awaited);
+    /* Some pair's messages now name the mismatch. That pair never comes to the barrier, so all ranks fail. */
+    const struct collective barrier = {.kind = COLLECTIVE_BARRIER, .purpose = "all_to_all", .awaited = awaited};
+    status = trade_messages(group, plan, awaited);
+    return status ? status : worker_run(group->worker, &group->links, group->generation, &barrier, WHILE_WORKING);
 }

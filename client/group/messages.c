@@ -22,6 +22,12 @@ static void count_if_sent(coord_group *group, const struct message *message)
         worker_count_sent(group->worker, message->count * team_type_size(message->type));
 }
 
+coord_status messages_prepare(coord_group *group)
+{
+    struct exchange *exchange;
+    return worker_exchange(group->worker, group->generation, &exchange);
+}
+
 coord_status messages_run(coord_group *group, struct message *messages, size_t count)
 {
     struct exchange *exchange;

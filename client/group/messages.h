@@ -4,6 +4,9 @@
 
 #include "client/group/group.h"
 
+/* Asks the daemon where the ranks are, if this worker has not yet, so that later messages do not need it. */
+coord_status messages_prepare(coord_group *group);
+
 /* Runs the library's own messages, which it makes the group's, to their end. Fails as group_run does. */
 coord_status messages_run(coord_group *group, struct message *messages, size_t count);
 

@@ -371,10 +371,10 @@ def uneven(rank, size, count):
     return words("allv", *(count(rank, to) for to in range(size)), *(count(source, rank) for source in range(size)))
 
 
-@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("size", [1, 2, 5])
 def test_all_to_all(daemon, layout, size):
     workers = team(daemon, size, layout)
-    for count in 0, 1, 300001:
+    for count in 0, 1, 5000, 300001:
         together(workers, f"all {count}")
     started = [
         together(workers, lambda w, n=n: "start " + uneven(w.rank, size, lambda a, b: (a + 2 * b + n) % 3 * 9000**n))
