@@ -2,12 +2,15 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 
 enum {
     MOST_PROBE_SECONDS = 32767, /* the kernel's maximum */
     MOST_PROBES = 127,          /* the kernel's maximum: the caller decides when to give up */
+    TWO_PACKETS = 128 << 10,    /* as the kernel hands them to a device, which cuts them into segments */
+    CONTROL_NAME = 16,          /* the kernel's maximum */
     UNANSWERED = 2              /* one try may simply be on its way */
 };
 
@@ -19,6 +22,19 @@ void tcp_tune(int fd, int64_t probe_ms)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof seconds);
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){MOST_PROBES}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+}
+
+/* BBR paces a socket at the rate that it has measured, which on a fast link is the rate at which the peer reads between
+ * its own writes. The packets of a long write then each wait for a timer, which costs more than sending them and lowers
+ * the measured rate further. Two full packets pass without one. On a slow link, writes queue up whatever their size. */
+size_t tcp_burst(int fd)
+{
+    char control[CONTROL_NAME] = "";
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, control, &(socklen_t){sizeof control});
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    bool is_paced = strncmp(control, "bbr", strlen("bbr")) == 0;
+    return is_paced && info.tcpi_advmss ? TWO_PACKETS - TWO_PACKETS % info.tcpi_advmss : SIZE_MAX;
 }
 
 /* Time alone proves nothing: the kernel probes a full window ever more rarely, so a live host may be quiet for minutes.

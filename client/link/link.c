@@ -9,10 +9,13 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 enum {
-    PROBES_BEFORE_SILENT = 4 /* so that a lost probe or two do not end a generation */
+    PROBES_BEFORE_SILENT = 4, /* so that a lost probe or two do not end a generation */
+    SMALL = 2048 /* bytes that cost less to copy than a list of parts, or a write of their own, costs the kernel */
 };
 
 struct link *link_new(int fd, const struct link_self *self, const struct link_peer *peer)
@@ -27,6 +30,7 @@ struct link *link_new(int fd, const struct link_self *self, const struct link_pe
              we_are_first ? peer->label : self->label);
     if (!link->local)
         tcp_tune(fd, link->silence_ms / PROBES_BEFORE_SILENT);
+    link->burst = link->local ? SIZE_MAX : tcp_burst(fd);
     return link;
 }
 
@@ -49,15 +53,57 @@ static ssize_t note_failure(struct link *link)
     return -1;
 }
 
+static size_t total_size(const struct iovec *parts, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += parts[i].iov_len;
+    return size;
+}
+
+static void shorten(struct iovec *parts, size_t count, size_t size)
+{
+    for (size_t i = 0; i < count; i++) {
+        parts[i].iov_len = MIN(parts[i].iov_len, size);
+        size -= parts[i].iov_len;
+    }
+}
+
+static ssize_t send_small(int fd, const struct iovec *parts, size_t count)
+{
+    char joined[SMALL], *end = joined;
+    for (size_t i = 0; i < count; i++)
+        if (parts[i].iov_len)
+            end = mempcpy(end, parts[i].iov_base, parts[i].iov_len);
+    return send(fd, joined, end - joined, MSG_NOSIGNAL);
+}
+
+static ssize_t receive_small(int fd, const struct iovec *parts, size_t count)
+{
+    char joined[SMALL];
+    ssize_t got = recv(fd, joined, total_size(parts, count), 0);
+    for (size_t i = 0, at = 0; i < count && (ssize_t)at < got; at += parts[i++].iov_len)
+        if (parts[i].iov_len)
+            memcpy(parts[i].iov_base, joined + at, MIN(parts[i].iov_len, got - at));
+    return got;
+}
+
 ssize_t link_send(struct link *link, struct iovec *parts, size_t count)
 {
-    ssize_t sent = sendmsg(link->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, MSG_NOSIGNAL);
+    size_t size = total_size(parts, count);
+    if (size > link->burst && size - link->burst > SMALL)
+        shorten(parts, count, link->burst);
+    ssize_t sent = size <= SMALL
+                       ? send_small(link->fd, parts, count)
+                       : sendmsg(link->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, MSG_NOSIGNAL);
     return sent < 0 ? note_failure(link) : sent;
 }
 
 ssize_t link_receive(struct link *link, struct iovec *parts, size_t count)
 {
-    ssize_t got = recvmsg(link->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, 0);
+    ssize_t got = total_size(parts, count) <= SMALL
+                      ? receive_small(link->fd, parts, count)
+                      : recvmsg(link->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, 0);
     if (got < 0)
         return note_failure(link);
     return got == 0 ? -1 : got;

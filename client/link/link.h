@@ -55,7 +55,8 @@ struct link {
     char label[LINK_LABEL];         /* the peer's */
     char name[2 * LINK_LABEL + 32]; /* "the link between A and B", the same at both ends */
     int64_t silence_ms;
-    int error; /* the errno that ended it, or 0 */
+    size_t burst; /* see tcp_burst */
+    int error;    /* the errno that ended it, or 0 */
     struct frame_reader frames;
 };
 
@@ -65,7 +66,8 @@ struct link *link_new(int fd, const struct link_self *self, const struct link_pe
 /* Accepts NULL. */
 void link_close(struct link *link);
 
-/* Each returns the number of bytes moved, which is 0 if it would have to wait, or -1 if the link has ended. */
+/* Each returns the number of bytes moved, which is 0 if it would have to wait, or -1 if the link has ended.
+ * link_send may shorten the parts. */
 ssize_t link_send(struct link *link, struct iovec *parts, size_t count);
 ssize_t link_receive(struct link *link, struct iovec *parts, size_t count);
 

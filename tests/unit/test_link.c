@@ -1,5 +1,6 @@
 /* Links admit members only, whatever else knocks; and the memory that passes over them cannot shrink. */
 #include "client/base/clock.h"
+#include "client/base/tcp.h"
 #include "client/collective/tuning.h"
 #include "client/link/connect.h"
 #include "client/link/greeting.h"
@@ -7,6 +8,8 @@
 
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -286,6 +289,37 @@ static ssize_t send_some(struct link *link)
     return link_send(link, &(struct iovec){bytes, sizeof bytes}, 1);
 }
 
+/* A write is cut short, unless that would leave only a few bytes for the next one. */
+START_TEST(a_paced_link_is_written_in_bursts)
+{
+    enum {
+        BURST = 10000
+    };
+    static const size_t sizes[][2] = {
+        {1, 1}, {2047, 2047}, {2048, 2048}, {BURST + 100, BURST + 100}, {3 * BURST, BURST}};
+    static char sent[3 * BURST], got[3 * BURST];
+    for (size_t i = 0; i < sizeof sent; i++)
+        sent[i] = (char)scramble(i);
+    make_ends("127.0.0.1", false);
+    start_acceptor();
+    dial_and_require_a_link();
+    struct link *link = dialler.peer.link;
+    setsockopt(link->fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    ck_assert_uint_eq(tcp_burst(link->fd), SIZE_MAX);
+    link->burst = BURST;
+    size_t size = sizes[_i][0], taken = sizes[_i][1];
+    ck_assert_int_eq(link_send(link, (struct iovec[]){{sent, 1}, {sent + 1, size - 1}}, 2), taken);
+    for (size_t at = 0; at < taken;) {
+        poll(&(struct pollfd){.fd = acceptor.peer.link->fd, .events = POLLIN}, 1, -1);
+        ssize_t part =
+            link_receive(acceptor.peer.link, (struct iovec[]){{got + at, 1}, {got + at + 1, taken - at - 1}}, 2);
+        ck_assert_int_ge(part, 0);
+        at += part;
+    }
+    ck_assert_mem_eq(got, sent, taken);
+}
+END_TEST
+
 /* A send is the first to see the end, so the receive after it gets only an end of stream from the kernel. */
 START_TEST(a_reset_is_told_from_a_close)
 {
@@ -427,6 +461,7 @@ Suite *suite(void)
     tcase_add_loop_test(links, a_lack_of_descriptors_blames_no_peer, 0, 2);
     tcase_add_test(links, each_number_of_the_tuning_is_agreed_on);
     tcase_add_test(links, a_stranger_of_another_version_does_no_harm);
+    tcase_add_loop_test(links, a_paced_link_is_written_in_bursts, 0, 5);
     tcase_add_loop_test(links, a_reset_is_told_from_a_close, 0, 2);
     tcase_add_loop_test(links, only_a_host_that_does_not_answer_is_silent, 0, 3);
     tcase_add_test(links, a_peer_that_has_closed_its_end_is_never_silent);
