@@ -9,7 +9,8 @@
 /* Makes a socket send small messages at once, and probe the other host after each `probe_ms` without traffic. */
 void tcp_tune(int fd, int64_t probe_ms);
 
-/* The longest write that the socket's congestion control lets through at full speed; SIZE_MAX if it has no such limit. */
+/* The longest write that the socket's congestion control lets through at full speed; SIZE_MAX if it has no such limit.
+ */
 size_t tcp_burst(int fd);
 
 /* True if the other host has sent nothing for `ms`, although we have tried it twice or more. False for a socket that is

@@ -6,16 +6,10 @@
 #include "proto/base/text.h"
 
 #include <inttypes.h>
-#include <sched.h>
 #include <stdio.h>
-#include <sys/param.h>
 
 enum {
-    CALL_TEXT = 160,
-    YIELD_NS = 300000,          /* several times the cost of a sleep and a wake-up */
-    SLOW_YIELD_NS = 2000000,    /* a scheduler's time slice: the core went to something that does not yield it back */
-    LEAST_NO_YIELD_NS = 500000, /* one slow yield may be an accident */
-    MOST_NO_YIELD_NS = 64000000 /* long enough to make such losses a small share of the time */
+    CALL_TEXT = 160
 };
 
 static const char *const TYPE_NAMES[] = {
@@ -183,24 +177,6 @@ coord_status operation_conflict(const struct operation *operation, const struct 
                 operation->signature.number, ranks[0], calls[0], ranks[1], calls[1]);
 }
 
-/* Yielding is the quickest way to hand a core to another rank. But it gives a whole time slice to a busy program, which
- * a woken sleeper would preempt; so after a slow yield we do not yield for a while, which grows each time. Beside a
- * program that computes, every yield would be slow. Returns the time after the yield, or 0 if it made none. */
-static int64_t try_yield(struct operation *operation, int64_t now, int64_t waited)
-{
-    bool program_computes = operation->awaited && !atomic_load_explicit(operation->awaited, memory_order_relaxed);
-    if (program_computes || waited > YIELD_NS || now < operation->no_yield_until)
-        return 0;
-    sched_yield();
-    int64_t after = clock_ns();
-    if (after - now > SLOW_YIELD_NS) {
-        bool again = now - operation->no_yield_until < SLOW_YIELD_NS;
-        operation->no_yield_for = again ? MIN(4 * operation->no_yield_for, MOST_NO_YIELD_NS) : LEAST_NO_YIELD_NS;
-        operation->no_yield_until = after + operation->no_yield_for;
-    }
-    return after;
-}
-
 bool operation_busy_wait(struct operation *operation, struct busy_wait *busy)
 {
     if (busy->spins > 0) {
@@ -215,7 +191,7 @@ bool operation_busy_wait(struct operation *operation, struct busy_wait *busy)
     int64_t now = clock_ns();
     if (!busy->since)
         busy->since = now;
-    int64_t after_yield = try_yield(operation, now, now - busy->since);
+    int64_t after_yield = yield_try(&operation->yield_pause, operation->awaited, now, now - busy->since);
     if (!after_yield || after_yield - busy->since > STOPWATCH_LASTING_NS)
         stopwatch_note_wait(&operation->stopwatch, busy->since, !operation->awaited, busy->lacks_peer);
     return after_yield != 0;

@@ -2,6 +2,7 @@
 #ifndef CLIENT_COLLECTIVE_OPERATION_H
 #define CLIENT_COLLECTIVE_OPERATION_H
 
+#include "client/base/yield.h"
 #include "client/collective/reduce.h"
 #include "client/collective/stopwatch.h"
 #include "client/collective/team.h"
@@ -29,10 +30,10 @@ struct operation {
     int job_rank;
     struct alarm *alarm;
     int64_t timeout_ms;
-    int64_t deadline;                     /* 0 until the first sleep, so that a quick operation reads no clock */
-    _Atomic int64_t waiting_since;        /* the time of that sleep, or 0 */
-    int64_t no_yield_until, no_yield_for; /* nanoseconds; see operation_busy_wait */
-    bool all_have_come;                   /* as far as this rank can tell; until then its waits are for peers */
+    int64_t deadline;              /* 0 until the first sleep, so that a quick operation reads no clock */
+    _Atomic int64_t waiting_since; /* the time of that sleep, or 0 */
+    bool all_have_come;            /* as far as this rank can tell; until then its waits are for peers */
+    struct yield_pause yield_pause;
     struct stopwatch stopwatch;
 };
 

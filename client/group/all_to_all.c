@@ -113,7 +113,7 @@ static coord_status trade_messages(coord_group *group, const struct all_to_all *
     struct message *end = list_messages(group, plan, true, list_messages(group, plan, false, messages));
     struct timeline *timeline = awaited ? NULL : group_timeline(group); /* or else coord_wait counts the time */
     timeline_enter(timeline, ACTIVITY_MOVING);
-    coord_status status = messages_run(group, messages, end - messages);
+    coord_status status = messages_run(group, messages, end - messages, awaited);
     timeline_leave(timeline, ACTIVITY_MOVING);
     free(messages);
     return status;

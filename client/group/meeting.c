@@ -74,7 +74,7 @@ static coord_status pass_notes(coord_group *group, int ahead, int behind, struct
     coord_status status = messages_start(group, &send, &sending);
     if (status)
         return group_fail(group, status);
-    status = messages_run(group, &receive, 1);
+    status = messages_run(group, &receive, 1, NULL);
     if (!status && theirs.digest != ours->digest)
         status = disagree(group, ours, behind, &theirs);
     coord_status sent = coord_wait(sending, NULL);

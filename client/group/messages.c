@@ -28,7 +28,7 @@ coord_status messages_prepare(coord_group *group)
     return worker_exchange(group->worker, group->generation, &exchange);
 }
 
-coord_status messages_run(coord_group *group, struct message *messages, size_t count)
+coord_status messages_run(coord_group *group, struct message *messages, size_t count, const atomic_bool *awaited)
 {
     struct exchange *exchange;
     coord_status status = worker_exchange(group->worker, group->generation, &exchange);
@@ -38,7 +38,7 @@ coord_status messages_run(coord_group *group, struct message *messages, size_t c
         messages[i].group = group_for_messages(group);
         count_if_sent(group, &messages[i]);
     }
-    return explain_stop(group, exchange_run(exchange, messages, count));
+    return explain_stop(group, exchange_run(exchange, messages, count, awaited));
 }
 
 static coord_status read_call(const coord_group *group, const coord_call *call, struct message *message)
@@ -72,7 +72,7 @@ coord_status message_run(coord_group *group, const coord_call *call)
     if (status)
         return status;
     timeline_enter(group_timeline(group), ACTIVITY_WAITING);
-    status = messages_run(group, &message, 1);
+    status = messages_run(group, &message, 1, NULL);
     timeline_leave(group_timeline(group), ACTIVITY_WAITING);
     return status;
 }

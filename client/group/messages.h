@@ -8,7 +8,7 @@
 coord_status messages_prepare(coord_group *group);
 
 /* Runs the library's own messages, which it makes the group's, to their end. Fails as group_run does. */
-coord_status messages_run(coord_group *group, struct message *messages, size_t count);
+coord_status messages_run(coord_group *group, struct message *messages, size_t count, const atomic_bool *awaited);
 
 /* Starts a copy of one such message. */
 coord_status messages_start(coord_group *group, const struct message *original, coord_request **request);

@@ -1,10 +1,13 @@
-/* The exchange's thread, links and deadlines. One lock guards it all, and is let go only to sleep. */
+/* The exchange's thread, links and deadlines. One lock guards it all, and is let go only to sleep or yield.
+ *
+ * A caller that blocks borrows the links and moves the packets itself, which saves waking two threads for each. */
 #include "client/message/exchange.h"
 
 #include "client/base/background.h"
 #include "client/base/clock.h"
 #include "client/base/descriptor.h"
 #include "client/base/error.h"
+#include "client/base/yield.h"
 #include "client/link/connect.h"
 #include "client/message/matching.h"
 
@@ -20,6 +23,7 @@ enum {
     CHECK_MS = 100,    /* between looks at the deadlines and links of messages that wait */
     VERDICT_MS = 1500, /* for the daemon to say that a rank whose link is gone has left */
     GOODBYE_MS = 2000, /* for the peers' threads to read our last packets */
+    LOAN_MS = 5,       /* idle links stay with the callers this long, as the next call often follows at once */
     MOST_PACKETS = 64, /* read from one link in one turn */
     OWN_POLLS = 2      /* the alarm and the bell */
 };
@@ -53,7 +57,12 @@ struct exchange {
     int64_t next_check; /* NO_DEADLINE while the thread sleeps without one */
     int64_t close_by;   /* 0 until exchange_close */
     bool wants_report, stopped;
-    coord_status failure; /* the first, which the thread is to pass on */
+    bool borrowed;      /* a caller is moving the packets */
+    int64_t lent_until; /* or one was, and left nothing to do */
+    bool watched;       /* the thread polls the links, so every packet wakes it */
+    struct pollfd *borrowers_polls;
+    struct yield_pause yield_pause; /* the borrower's */
+    coord_status failure;           /* the first, which the thread is to pass on */
     char error[LIMIT_MESSAGE];
 };
 
@@ -132,8 +141,23 @@ static void take_new_links(struct exchange *exchange)
     }
 }
 
-/* Lists the open links from `polls` on, and returns their number. */
-static size_t list_links(struct exchange *exchange, struct pollfd *polls)
+static struct pollfd poll_for(const struct exchange *exchange, int rank)
+{
+    bool writes = exchange->matching.partners[rank].outgoing;
+    return (struct pollfd){.fd = exchange->config.peers[rank].link->fd, .events = POLLIN | (writes ? POLLOUT : 0)};
+}
+
+/* `events` are those that poll gave for the rank's link, which may have been lost since. */
+static coord_status move_packets(struct exchange *exchange, int rank, int events)
+{
+    bool reads = events & ~POLLOUT && exchange->connections[rank].state == CONNECTION_OPEN;
+    coord_status status = reads ? read_packets(exchange, rank) : COORD_OK;
+    write_packets(exchange, rank);
+    return status;
+}
+
+/* Lists the open links from `polls` on, unless they are lent, and returns their number. */
+static size_t list_links(struct exchange *exchange, struct pollfd *polls, bool lent)
 {
     size_t count = 0;
     for (int rank = 0; rank < exchange->config.size; rank++) {
@@ -141,10 +165,10 @@ static size_t list_links(struct exchange *exchange, struct pollfd *polls)
         const struct partner *partner = &exchange->matching.partners[rank];
         struct link_peer *peer = &exchange->config.peers[rank];
         peer->unwanted = !partner->wanted || partner->left;
-        connection->poll = connection->state == CONNECTION_OPEN ? &polls[count++] : NULL;
+        connection->poll = connection->state == CONNECTION_OPEN && !lent ? &polls[count++] : NULL;
         if (!connection->poll)
             continue;
-        *connection->poll = (struct pollfd){.fd = peer->link->fd, .events = POLLIN | (partner->outgoing ? POLLOUT : 0)};
+        *connection->poll = poll_for(exchange, rank);
         /* To close with unread bytes would reset the link and lose our last ones, so the peer closes first. */
         if (exchange->close_by && !partner->outgoing && !connection->shut)
             connection->shut = shutdown(peer->link->fd, SHUT_WR) == 0;
@@ -256,10 +280,15 @@ static coord_status take_turn(struct exchange *exchange)
     struct pollfd *polls = exchange->polls;
     polls[0] = (struct pollfd){.fd = alarm_fd(exchange->config.alarm), .events = POLLIN};
     polls[1] = (struct pollfd){.fd = exchange->bell, .events = POLLIN};
-    size_t links = list_links(exchange, polls + OWN_POLLS), attempts;
-    if (exchange->close_by && (!links || clock_ms() >= exchange->close_by))
+    int64_t now = clock_ms();
+    bool lent = !exchange->close_by && (exchange->borrowed || now < exchange->lent_until);
+    exchange->watched = !lent;
+    size_t links = list_links(exchange, polls + OWN_POLLS, lent), attempts;
+    if (exchange->close_by && (!links || now >= exchange->close_by))
         return COORD_END;
     int64_t wake = exchange->close_by ? exchange->close_by : exchange->next_check;
+    if (lent)
+        wake = MIN(wake, now + LOAN_MS);
     struct pollfd *connectors = polls + OWN_POLLS + links;
     coord_status status;
     if ((status = connector_prepare(exchange->connector, connectors, &attempts, &wake)) ||
@@ -269,9 +298,7 @@ static coord_status take_turn(struct exchange *exchange)
     take_new_links(exchange);
     for (int rank = 0; rank < exchange->config.size && !status; rank++) {
         const struct pollfd *entry = exchange->connections[rank].poll;
-        if (entry && entry->revents & ~POLLOUT)
-            status = read_packets(exchange, rank);
-        write_packets(exchange, rank);
+        status = move_packets(exchange, rank, entry ? entry->revents : 0);
     }
     return status ? status : check_messages(exchange);
 }
@@ -313,6 +340,7 @@ static void exchange_free(struct exchange *exchange)
     free(exchange->connections);
     free(exchange->unlinked);
     free(exchange->polls);
+    free(exchange->borrowers_polls);
     free(exchange);
 }
 
@@ -323,7 +351,8 @@ static coord_status start_thread(struct exchange *exchange)
     exchange->matching.partners = calloc(config->size, sizeof *exchange->matching.partners);
     exchange->connections = calloc(config->size, sizeof *exchange->connections);
     exchange->unlinked = calloc(config->size, sizeof *exchange->unlinked);
-    if (exchange->connector)
+    exchange->borrowers_polls = calloc(config->size, sizeof *exchange->borrowers_polls);
+    if (exchange->connector && exchange->borrowers_polls)
         exchange->polls =
             calloc(OWN_POLLS + config->size + connector_most_polls(exchange->connector), sizeof *exchange->polls);
     if (!exchange->polls || !exchange->matching.partners || !exchange->connections || !exchange->unlinked)
@@ -370,6 +399,12 @@ void exchange_close(struct exchange *exchange, bool goodbye)
 
 /* ---- The program's threads ---- */
 
+static void return_links(struct exchange *exchange)
+{
+    exchange->lent_until = 0;
+    eventfd_write(exchange->bell, 1);
+}
+
 /* Writes the first packet itself, and wakes the thread only if that has something new to wait for. */
 static void start(struct exchange *exchange, struct message *message)
 {
@@ -385,7 +420,9 @@ static void start(struct exchange *exchange, struct message *message)
     bool sleeps_for_good = exchange->next_check == NO_DEADLINE;
     if (sleeps_for_good)
         exchange->next_check = now + CHECK_MS;
-    if (!is_linked || exchange->matching.partners[partner].outgoing || sleeps_for_good)
+    if (!exchange->borrowed && (!is_linked || !exchange->watched || exchange->matching.partners[partner].outgoing))
+        return_links(exchange);
+    else if (!is_linked || sleeps_for_good)
         eventfd_write(exchange->bell, 1);
 }
 
@@ -422,7 +459,56 @@ static void count_down(struct message *message, coord_status status)
     }
 }
 
-coord_status exchange_run(struct exchange *exchange, struct message *messages, size_t count)
+/* Returns whether any link was ready. */
+static bool move_ready_packets(struct exchange *exchange)
+{
+    struct pollfd *entry = exchange->borrowers_polls;
+    for (int rank = 0; rank < exchange->config.size; rank++)
+        if (exchange->connections[rank].state == CONNECTION_OPEN)
+            *entry++ = poll_for(exchange, rank);
+    if (poll(exchange->borrowers_polls, entry - exchange->borrowers_polls, 0) <= 0)
+        return false;
+    entry = exchange->borrowers_polls;
+    for (int rank = 0; rank < exchange->config.size && !exchange->failure; rank++)
+        if (exchange->connections[rank].state == CONNECTION_OPEN)
+            note_failure(exchange, move_packets(exchange, rank, entry++->revents));
+    return true;
+}
+
+static bool has_work(const struct exchange *exchange)
+{
+    for (int rank = 0; rank < exchange->config.size; rank++)
+        if (exchange->matching.partners[rank].outgoing)
+            return true;
+    return exchange->matching.messages;
+}
+
+/* Moves packets until the batch has ended, or nothing has moved for so long that it is better to sleep. */
+static void use_borrowed_links(struct exchange *exchange, const struct batch *batch, const atomic_bool *awaited)
+{
+    if (exchange->watched)
+        eventfd_write(exchange->bell, 1);
+    int64_t last_moved = clock_ns();
+    for (bool goes_on = true; goes_on && batch->unfinished && is_running(exchange);) {
+        bool moved = move_ready_packets(exchange);
+        pthread_mutex_unlock(&exchange->lock);
+        int64_t now = clock_ns();
+        if (moved) {
+            pthread_cond_broadcast(&exchange->changed);
+            last_moved = now;
+        } else {
+            goes_on = yield_try(&exchange->yield_pause, awaited, now, now - last_moved) != 0;
+        }
+        pthread_mutex_lock(&exchange->lock);
+    }
+    exchange->borrowed = false;
+    if (has_work(exchange))
+        return_links(exchange);
+    else
+        exchange->lent_until = clock_ms() + LOAN_MS;
+}
+
+coord_status exchange_run(struct exchange *exchange, struct message *messages, size_t count, const atomic_bool *awaited)
 {
     struct batch batch;
     batch.unfinished = count;
@@ -432,12 +518,16 @@ coord_status exchange_run(struct exchange *exchange, struct message *messages, s
         pthread_mutex_unlock(&exchange->lock);
         return alarm_interrupted();
     }
+    bool borrows = !exchange->borrowed;
+    exchange->borrowed = true;
     for (size_t i = 0; i < count; i++) {
         messages[i].ended = count_down;
         messages[i].context = &batch;
         start(exchange, &messages[i]);
     }
     pthread_cond_broadcast(&exchange->changed);
+    if (borrows)
+        use_borrowed_links(exchange, &batch, awaited);
     while (batch.unfinished)
         pthread_cond_wait(&exchange->changed, &exchange->lock);
     pthread_mutex_unlock(&exchange->lock);
@@ -449,7 +539,7 @@ void exchange_leave(struct exchange *exchange, const struct message_group *group
     pthread_mutex_lock(&exchange->lock);
     if (is_running(exchange))
         note_failure(exchange, matching_leave(&exchange->matching, group, clock_ms()));
-    eventfd_write(exchange->bell, 1);
+    return_links(exchange);
     while (matching_has_messages(&exchange->matching, group))
         pthread_cond_wait(&exchange->changed, &exchange->lock);
     pthread_mutex_unlock(&exchange->lock);

@@ -75,8 +75,10 @@ void exchange_close(struct exchange *exchange, bool goodbye);
  * other results are COORD_ERR_LIMIT and, if the exchange has stopped, COORD_ERR_INTERRUPTED. */
 coord_status exchange_start(struct exchange *exchange, struct message *message);
 
-/* Starts the messages and waits for them all. It sets their `ended` and `context`. The limit does not apply. */
-coord_status exchange_run(struct exchange *exchange, struct message *messages, size_t count);
+/* Starts the messages and waits for them all. It sets their `ended` and `context`. The limit does not apply.
+ * See yield_try for `awaited`. */
+coord_status exchange_run(struct exchange *exchange, struct message *messages, size_t count,
+                          const atomic_bool *awaited);
 
 /* Tells the peers that this rank makes no more calls in the group, which for the job's own means in any. Cancels the
  * receives that have no sender yet, and waits for the other messages. */

@@ -9,8 +9,8 @@
 #include <utlist.h>
 
 enum {
-    LARGEST_CARRIED = 16 << 10, /* copying this much costs less than asking for it */
-    MOST_CARRIED = 64           /* so a rank holds at most 1 MiB of another's data that it has not asked for */
+    LARGEST_CARRIED = 128 << 10, /* copying this much costs less than asking for it */
+    MOST_CARRIED = 1 << 20       /* of one rank's data that another holds without having asked for it */
 };
 
 /* ---- Messages ---- */
@@ -60,7 +60,7 @@ static void end(struct matching *matching, struct message *message, coord_status
     DL_DELETE(matching->messages, message);
     matching->count--;
     if (message->carried)
-        matching->partners[message_partner(message)].carried--;
+        matching->partners[message_partner(message)].carried -= bytes_of(message);
     message->ended(message, status);
 }
 
@@ -219,9 +219,9 @@ static coord_status start_send(struct matching *matching, struct message *send)
         struct offer *offer = offer_new(to, &header);
         return offer ? add_offer(matching, offer) : fail_memory();
     }
-    send->carried = bytes_of(send) <= LARGEST_CARRIED && partner->carried < MOST_CARRIED;
+    send->carried = bytes_of(send) <= LARGEST_CARRIED && partner->carried + bytes_of(send) <= MOST_CARRIED;
     if (send->carried) {
-        partner->carried++;
+        partner->carried += bytes_of(send);
         header.bytes = bytes_of(send);
     }
     partner->wanted = true;

@@ -18,7 +18,7 @@ struct offer {
 struct partner {
     struct packet *outgoing;
     bool wanted;            /* some message has needed a link with it */
-    int carried;            /* our unfinished sends whose data went with the offer */
+    size_t carried;         /* the bytes of our unfinished sends whose data went with the offer */
     int offers;             /* its own that we hold */
     struct offer *arriving; /* the offer whose data is on its way in, or NULL */
     bool left;              /* the job */
