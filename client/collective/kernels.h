@@ -144,3 +144,49 @@ reduce_kernel *const KERNELS[REDUCE_TYPES][REDUCE_OPS] = {
     [COORD_INT64] = {INTEGER_OPS(64, i64)},    [COORD_UINT64] = {INTEGER_OPS(64, u64)},
     [COORD_FLOAT16] = {NUMERIC_OPS(f16, f16)}, [COORD_BFLOAT16] = {NUMERIC_OPS(bf16, bf16)},
     [COORD_FLOAT32] = {NUMERIC_OPS(f32, f32)}, [COORD_FLOAT64] = {NUMERIC_OPS(f64, f64)}};
+
+/* The product is taken in 64 bits, so that a factor such as 1/3 is not rounded to 32 first. */
+INLINE f32 scale_f32(f32 a, double factor)
+{
+    typedef double wide __attribute__((vector_size(2 * VECTOR)));
+    return __builtin_convertvector(__builtin_convertvector(a, wide) * factor, f32);
+}
+
+INLINE f64 scale_f64(f64 a, double factor)
+{
+    return a * factor;
+}
+
+#define WEIGHING_KERNEL(type) \
+    INLINE void weigh_##type##_vector(char *out, char *copy, const char *sum, const char *in, double factor, \
+                                      size_t at, size_t bytes) \
+    { \
+        type a = {0}, b = {0}; \
+        memcpy(&a, in + at, bytes); \
+        a = scale_##type(a, factor); \
+        if (sum) { \
+            memcpy(&b, sum + at, bytes); \
+            a = settle_##type(b + a); \
+        } \
+        memcpy(out + at, &a, bytes); \
+        if (copy) \
+            memcpy(copy + at, &a, bytes); \
+    } \
+    static TARGET void weigh_##type(char *out, char *copy, const char *sum, const char *in, double factor, \
+                                    size_t bytes) \
+    { \
+        size_t at = 0; \
+        for (; bytes - at >= 2 * VECTOR; at += 2 * VECTOR) { \
+            weigh_##type##_vector(out, copy, sum, in, factor, at, VECTOR); \
+            weigh_##type##_vector(out, copy, sum, in, factor, at + VECTOR, VECTOR); \
+        } \
+        for (; at < bytes; at += VECTOR) \
+            weigh_##type##_vector(out, copy, sum, in, factor, at, bytes - at < VECTOR ? bytes - at : VECTOR); \
+    }
+
+WEIGHING_KERNEL(f32)
+WEIGHING_KERNEL(f64)
+
+#define WEIGHING_TABLE_OF(kernels) kernels##_weighing
+#define WEIGHING_TABLE(kernels) WEIGHING_TABLE_OF(kernels)
+weighing_kernel *const WEIGHING_TABLE(KERNELS)[REDUCE_TYPES] = {[COORD_FLOAT32] = weigh_f32, [COORD_FLOAT64] = weigh_f64};

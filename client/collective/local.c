@@ -59,6 +59,24 @@ static coord_status reduce_sliced(struct node *node, const char *in, char *out, 
     return status;
 }
 
+/* These two are a relay's only readings of the input, so a call's factor takes no pass of its own. */
+static void start_box(const struct reduction *reduction, char *box, const char *own, size_t bytes)
+{
+    if (reduction->weigh)
+        reduce_weighted(reduction, box, NULL, NULL, own, bytes);
+    else
+        memcpy(box, own, bytes);
+}
+
+static void add_to_box(const struct reduction *reduction, const char *box, const char *own, char *out, char *also,
+                       size_t bytes)
+{
+    if (reduction->weigh)
+        reduce_weighted(reduction, out, also, box, own, bytes);
+    else
+        reduce(reduction, out, also, (const char *[]){box, own}, 2, bytes);
+}
+
 /* Reduces the same stripe of every block. Each travels in a box from rank to rank, which add their parts to it, and
  * ends with its owner. This rank's result goes to `out` and, to be `shared` by a further node_pass, to its box too.
  * Then `out` may be NULL. */
@@ -66,18 +84,20 @@ static coord_status relay(struct node *node, const char *in, const size_t *cuts,
                           bool shared)
 {
     int me = node->rank, next = (me + 1) % node->size, block = next;
-    copy(node_box(node, me, node->step + 1, node->box_size), 0, in, cuts[block] + at,
-         stripe_part(cuts[block + 1] - cuts[block], at, width));
+    const struct reduction *reduction = &node->operation->reduction;
+    size_t part = stripe_part(cuts[block + 1] - cuts[block], at, width);
+    if (part > 0)
+        start_box(reduction, node_box(node, me, node->step + 1, node->box_size), in + cuts[block] + at, part);
     while (block != me) {
         coord_status status = block == next ? node_sync(node) : node_pass(node);
         if (status != COORD_OK)
             return status;
         char *box = node_box(node, next, node->step, node->box_size);
         block = (block + 1) % node->size;
-        size_t part = stripe_part(cuts[block + 1] - cuts[block], at, width);
+        part = stripe_part(cuts[block + 1] - cuts[block], at, width);
         if (part > 0)
-            reduce(&node->operation->reduction, block == me && !shared ? out : box, block == me && shared ? out : NULL,
-                   (const char *[]){box, in + cuts[block] + at}, 2, part);
+            add_to_box(reduction, box, in + cuts[block] + at, block == me && !shared ? out : box,
+                       block == me && shared ? out : NULL, part);
     }
     return COORD_OK;
 }
@@ -117,14 +137,11 @@ static enum local_algorithm choose(const struct node *node, size_t bytes)
 
 coord_status local_reduce(struct node *node, const char *in, char *out, size_t bytes, enum audience audience)
 {
-    switch (choose(node, bytes)) {
-    case LOCAL_WHOLE:
-        return reduce_whole(node, in, out, bytes, audience);
-    case LOCAL_SLICED:
-        return reduce_sliced(node, in, out, bytes, audience);
-    default:
+    enum local_algorithm algorithm = choose(node, bytes);
+    if (algorithm == LOCAL_RELAY)
         return reduce_relayed(node, in, out, bytes, audience);
-    }
+    in = reduction_apply_factor(&node->operation->reduction, in, out, bytes);
+    return (algorithm == LOCAL_WHOLE ? reduce_whole : reduce_sliced)(node, in, out, bytes, audience);
 }
 
 /* In one step. */

@@ -49,7 +49,7 @@ static size_t piece_of(const struct node *node, size_t bytes, size_t room)
 /* The room in a box for each other rank. */
 static size_t slot_room(const struct node *node)
 {
-    size_t room = node->box_size / (node->size - 1);
+    size_t room = node->box_size / MAX(node->size - 1, 1);
     return room < CACHE_LINE ? room : room - room % CACHE_LINE;
 }
 

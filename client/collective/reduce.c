@@ -62,10 +62,15 @@ void reduction_choose(struct reduction *reduction, const struct collective *call
     }
     reduction->widens = call->type == COORD_FLOAT16 || call->type == COORD_BFLOAT16;
     reduction->kernel = kernels_plain[call->type][call->op];
+    weighing_kernel *weigh = kernels_plain_weighing[call->type];
 #if defined(__x86_64__)
-    if (reduce_has_avx2())
+    if (reduce_has_avx2()) {
         reduction->kernel = kernels_avx2[call->type][call->op];
+        weigh = kernels_avx2_weighing[call->type];
+    }
 #endif
+    reduction->weigh = call->factor != 0 ? weigh : NULL;
+    reduction->factor = call->factor;
 }
 
 static void reduce_custom(const struct reduction *reduction, char *out, const char *const *inputs, int count,
@@ -84,6 +89,26 @@ static void reduce_custom(const struct reduction *reduction, char *out, const ch
     }
 }
 
+static bool is_unusual(unsigned mode)
+{
+    return (mode & ~FLOAT_MODE_FLAGS) != FLOAT_MODE_DEFAULT;
+}
+
+/* Returns the program's mode, for restore_float_mode. */
+static unsigned use_default_float_mode(void)
+{
+    unsigned mode = float_mode();
+    if (is_unusual(mode))
+        set_float_mode(FLOAT_MODE_DEFAULT);
+    return mode;
+}
+
+static void restore_float_mode(unsigned mode)
+{
+    if (is_unusual(mode))
+        set_float_mode(mode);
+}
+
 void reduce(const struct reduction *reduction, char *out, char *copy, const char *const *inputs, int count,
             size_t bytes)
 {
@@ -95,11 +120,15 @@ void reduce(const struct reduction *reduction, char *out, char *copy, const char
             memcpy(copy, out, bytes);
         return;
     }
-    unsigned mode = float_mode();
-    bool unusual = (mode & ~FLOAT_MODE_FLAGS) != FLOAT_MODE_DEFAULT;
-    if (unusual)
-        set_float_mode(FLOAT_MODE_DEFAULT);
+    unsigned mode = use_default_float_mode();
     reduction->kernel(out, copy, inputs, count, bytes);
-    if (unusual)
-        set_float_mode(mode);
+    restore_float_mode(mode);
+}
+
+void reduce_weighted(const struct reduction *reduction, char *out, char *copy, const char *sum, const char *in,
+                     size_t bytes)
+{
+    unsigned mode = use_default_float_mode();
+    reduction->weigh(out, copy, sum, in, reduction->factor, bytes);
+    restore_float_mode(mode);
 }

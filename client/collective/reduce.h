@@ -11,11 +11,14 @@ enum {
 };
 
 typedef void reduce_kernel(char *out, char *copy, const char *const *inputs, int count, size_t bytes);
+typedef void weighing_kernel(char *out, char *copy, const char *sum, const char *in, double factor, size_t bytes);
 
 /* The same kernels for any processor, and for those with AVX2 and F16C. NULL for COORD_CUSTOM, and where the type
  * lacks the operation. */
 extern reduce_kernel *const kernels_plain[REDUCE_TYPES][REDUCE_OPS];
 extern reduce_kernel *const kernels_avx2[REDUCE_TYPES][REDUCE_OPS];
+extern weighing_kernel *const kernels_plain_weighing[REDUCE_TYPES];
+extern weighing_kernel *const kernels_avx2_weighing[REDUCE_TYPES];
 
 struct reduction {
     reduce_kernel *kernel; /* NULL for the caller's function */
@@ -24,6 +27,8 @@ struct reduction {
     size_t element; /* bytes */
     bool widens;    /* it is more precise when it folds all inputs at once */
     size_t unit;    /* bytes; buffers are cut only at its multiples */
+    weighing_kernel *weigh; /* NULL unless the call has a factor */
+    double factor;
 };
 
 bool reduce_has_avx2(void);
@@ -35,5 +40,20 @@ void reduction_choose(struct reduction *reduction, const struct collective *call
  * overlap an input if it starts no later. */
 void reduce(const struct reduction *reduction, char *out, char *copy, const char *const *inputs, int count,
             size_t bytes);
+
+/* For a call with a factor: `out`, and `copy` unless it is NULL, become this rank's input `in` times the factor, plus
+ * `sum` unless that is NULL. Each may be the same as an input. */
+void reduce_weighted(const struct reduction *reduction, char *out, char *copy, const char *sum, const char *in,
+                     size_t bytes);
+
+/* Returns the input as it is to be reduced: `in`, or `out` once that holds it times the call's factor. */
+static inline const char *reduction_apply_factor(const struct reduction *reduction, const char *in, char *out,
+                                                 size_t bytes)
+{
+    if (!reduction->weigh)
+        return in;
+    reduce_weighted(reduction, out, NULL, NULL, in, bytes);
+    return out;
+}
 
 #endif

@@ -63,9 +63,12 @@ static coord_status reduce_to(struct team *team, const char *in, char *out, size
     do {
         schedule.bytes = MIN(segment, bytes - at);
         char *result = gets_result ? out + at : team->stage.data;
+        const char *node_sum = result;
         if (shares_memory(team))
             status = local_reduce(&team->node, in + at, result, schedule.bytes, FOR_LEADER);
-        status = across_and_down(team, status, &schedule, shares_memory(team) ? result : in + at, result,
+        else
+            node_sum = reduction_apply_factor(&team->operation.reduction, in + at, result, schedule.bytes);
+        status = across_and_down(team, status, &schedule, node_sum, result,
                                  (struct extent){0, goes_down ? schedule.bytes : 0});
         at += segment;
     } while (at < bytes && status == COORD_OK);

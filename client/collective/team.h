@@ -79,6 +79,8 @@ struct collective {
     coord_type type;
     coord_op op;
     int root;
+    /* Unless it is 0, this rank's input counts times this. Only for an allreduce that sums float32 or float64. */
+    double factor;
     struct trade *trade;    /* an all-to-all's, in place of all the above */
     coord_reducer *reducer; /* these three for COORD_CUSTOM */
     size_t unit;

@@ -208,6 +208,15 @@ coord_status coord_schedule_end(coord_schedule *schedule)
 typedef float loose_float __attribute__((aligned(1)));
 typedef double loose_double __attribute__((aligned(1)));
 
+/* Adding -0 changes no number, not even +0 or -0. */
+static void fill_with_negative_zeros(void *values, size_t count, coord_type type)
+{
+    for (size_t i = 0; type == COORD_FLOAT32 && i < count; i++)
+        ((loose_float *)values)[i] = -0.0F;
+    for (size_t i = 0; type == COORD_FLOAT64 && i < count; i++)
+        ((loose_double *)values)[i] = -0.0;
+}
+
 coord_status coord_average(coord_group *group, void *values, size_t count, coord_type type, double weight)
 {
     if (!group || (count && !values) || (type != COORD_FLOAT32 && type != COORD_FLOAT64))
@@ -221,10 +230,9 @@ coord_status coord_average(coord_group *group, void *values, size_t count, coord
     if (status || total == 0)
         return status;
     double share = weight / total;
-    for (size_t i = 0; type == COORD_FLOAT32 && i < count; i++)
-        ((loose_float *)values)[i] = weight ? (float)(((loose_float *)values)[i] * share) : -0.0F;
-    for (size_t i = 0; type == COORD_FLOAT64 && i < count; i++)
-        ((loose_double *)values)[i] = weight ? ((loose_double *)values)[i] * share : -0.0;
+    if (share == 0)
+        fill_with_negative_zeros(values, count, type);
+    sum.factor = share == 1 ? 0 : share;
     sum.in = sum.out = values, sum.count = count, sum.type = type;
     return group_run(group, &sum);
 }
