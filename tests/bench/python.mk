@@ -1,4 +1,4 @@
-# `make bench-python`: iterating records against open(), and a small allreduce against mpi4py.
+# `make bench-python`: iterating records against open(), allreduce against mpi4py, and average against allreduce.
 
 .PHONY: bench-python
 bench: bench-python

@@ -11,18 +11,22 @@ from pathlib import Path
 
 import coordclient
 import numpy as np
+from collectives import SIZES
 from harness import Sandbox
 from mpis import PEERS, mpirun
+from plot import size_text
 
-PAIRS = 41
+PAIRS, FEW_PAIRS = 41, 7
 LINES = 500_000
-CALLS = 5_000
+CALLS = 5_000  # in a block, at most
+BLOCK_BYTES = 32 << 20
+AVERAGED = 700_000
 
 
-def race(name: str, peer: str, ours: Callable[[], object], theirs: Callable[[], object], count: int) -> str:
+def race(name: str, peer: str, ours: Callable[[], object], theirs: Callable[[], object], count: int, pairs: int = PAIRS) -> str:
     """A row of the table. Each function does `count` operations."""
     times: dict[object, list[float]] = {ours: [], theirs: []}
-    for pair in range(PAIRS):
+    for pair in range(pairs):
         for function in (ours, theirs) if pair % 2 else (theirs, ours):
             start = time.perf_counter()
             function()
@@ -51,24 +55,32 @@ def race_reading(path: str) -> None:
         print(race(f"a line of {os.path.getsize(path) // LINES} bytes", "`open()`", ours, theirs, LINES))
 
 
-def race_allreduce() -> None:
+def repeat(calls: int, function: Callable[..., object], *arguments: object) -> Callable[[], None]:
+    def block() -> None:
+        for _ in range(calls):
+            function(*arguments)
+
+    return block
+
+
+def race_collectives() -> None:
     from mpi4py import MPI
 
-    world, values, out = MPI.COMM_WORLD, np.ones(1), np.zeros(1)
-
-    def ours() -> None:
-        for _ in range(CALLS):
-            group.allreduce(values, out=out)
-
-    def theirs() -> None:
-        for _ in range(CALLS):
-            world.Allreduce(values, out)
-
+    world, rows = MPI.COMM_WORLD, []
     with coordclient.join(rank=world.rank) as group:
-        assert group.allreduce(values, out=out)[0] == world.size
-        row = race("an allreduce of 8 bytes, 2 ranks", "mpi4py", ours, theirs, CALLS)
+        assert group.allreduce(1) == world.size
+        for size in SIZES:
+            values = np.full(size // 4, 0, np.float32)
+            calls = max(min(CALLS, BLOCK_BYTES // size) // (world.size // 2) ** 3, 1)
+            ours = repeat(calls, group.allreduce, values)
+            theirs = repeat(calls, world.Allreduce, MPI.IN_PLACE, values)
+            name = f"an allreduce of {size_text(size)}, {world.size} ranks"
+            rows.append(race(name, "mpi4py", ours, theirs, calls, pairs=PAIRS if size < BLOCK_BYTES else FEW_PAIRS))
+        values = np.full(AVERAGED, 0, np.float32)
+        ours, theirs = repeat(10, group.average, values, group.rank + 1), repeat(10, group.allreduce, values)
+        rows.append(race(f"`average` of {AVERAGED:,} floats, {world.size} ranks", "our `allreduce`", ours, theirs, 10))
         if group.rank == 0:
-            print(row)
+            print(*rows, sep="\n")
 
 
 def run_races(sandbox: Sandbox) -> None:
@@ -82,8 +94,10 @@ def run_races(sandbox: Sandbox) -> None:
         path = sandbox.directory / f"lines{width}"
         path.write_text("".join(f"{line:0{width - 1}}\n" for line in range(LINES)))
         run(daemon.create(1, "--input", path), sys.executable, __file__, "reading", path)
-    launcher = [peer / "mpirun", *mpirun("openmpi5", 2, "memory")[1:]]
-    run(daemon.create(2), *launcher, peer / "python", __file__, "allreduce")
+    keep_freed_memory = "env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 30}"  # as race.c does
+    for ranks in 2, 8:
+        launcher = [*keep_freed_memory, peer / "mpirun", *mpirun("openmpi5", ranks, "memory")[1:]]
+        run(daemon.create(ranks), *launcher, peer / "python", __file__, "collectives")
 
 
 def main() -> None:
@@ -100,4 +114,4 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
     else:
-        {"reading": race_reading, "allreduce": race_allreduce}[sys.argv[1]](*sys.argv[2:])
+        {"reading": race_reading, "collectives": race_collectives}[sys.argv[1]](*sys.argv[2:])
