@@ -1,5 +1,6 @@
 /* The reduction kernels, written once for vectors of any width. The including file defines VECTOR (bytes), TARGET (the
- * functions' attributes) and KERNELS (the table's name), and after this file widen_f16 and narrow_f16.
+ * functions' attributes) and KERNELS (the table's name), and after this file widen_f16 and narrow_f16. It may define
+ * MULTIPLY_ADD, for float32 vectors and with one rounding.
  *
  * A kernel makes one pass over all its inputs. 16-bit floats accumulate in 32 bits. Processors differ in which NaN an
  * operation gives, so every NaN leaves as the same one. */
@@ -145,11 +146,17 @@ reduce_kernel *const KERNELS[REDUCE_TYPES][REDUCE_OPS] = {
     [COORD_FLOAT16] = {NUMERIC_OPS(f16, f16)}, [COORD_BFLOAT16] = {NUMERIC_OPS(bf16, bf16)},
     [COORD_FLOAT32] = {NUMERIC_OPS(f32, f32)}, [COORD_FLOAT64] = {NUMERIC_OPS(f64, f64)}};
 
-/* The product is taken in 64 bits, so that a factor such as 1/3 is not rounded to 32 first. */
+/* A factor such as 1/3, rounded to 32 bits, would make every product err the same way. So it is split in two, which is
+ * several times faster than to widen the numbers. Both parts are above 0, or an infinity would give NaN. */
 INLINE f32 scale_f32(f32 a, double factor)
 {
+#ifdef MULTIPLY_ADD
+    float most = (float)(factor * (1 - 0x1p-23)), rest = (float)(factor - most);
+    return MULTIPLY_ADD(a, (f32){0} + most, a * rest);
+#else
     typedef double wide __attribute__((vector_size(2 * VECTOR)));
     return __builtin_convertvector(__builtin_convertvector(a, wide) * factor, f32);
+#endif
 }
 
 INLINE f64 scale_f64(f64 a, double factor)
@@ -189,4 +196,5 @@ WEIGHING_KERNEL(f64)
 
 #define WEIGHING_TABLE_OF(kernels) kernels##_weighing
 #define WEIGHING_TABLE(kernels) WEIGHING_TABLE_OF(kernels)
-weighing_kernel *const WEIGHING_TABLE(KERNELS)[REDUCE_TYPES] = {[COORD_FLOAT32] = weigh_f32, [COORD_FLOAT64] = weigh_f64};
+weighing_kernel *const WEIGHING_TABLE(KERNELS)[REDUCE_TYPES] = {
+    [COORD_FLOAT32] = weigh_f32, [COORD_FLOAT64] = weigh_f64};

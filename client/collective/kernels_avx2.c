@@ -1,11 +1,12 @@
 /* The kernels for x86-64 processors with AVX2. */
 #if defined(__x86_64__)
 #define VECTOR 32
-#define TARGET __attribute__((target("avx2,f16c")))
+#define TARGET __attribute__((target("avx2,f16c,fma")))
 #define KERNELS kernels_avx2
-#include "client/collective/kernels.h"
-
+#define MULTIPLY_ADD _mm256_fmadd_ps
 #include <immintrin.h>
+
+#include "client/collective/kernels.h"
 
 INLINE f32 widen_f16(half a)
 {

@@ -44,7 +44,8 @@ enum {
 bool reduce_has_avx2(void)
 {
 #if defined(__x86_64__)
-    return __builtin_cpu_supports("avx2"); /* F16C is older, and every processor with AVX2 has it */
+    /* F16C is older, and every processor with AVX2 has it. */
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #else
     return false;
 #endif

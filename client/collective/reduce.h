@@ -13,7 +13,7 @@ enum {
 typedef void reduce_kernel(char *out, char *copy, const char *const *inputs, int count, size_t bytes);
 typedef void weighing_kernel(char *out, char *copy, const char *sum, const char *in, double factor, size_t bytes);
 
-/* The same kernels for any processor, and for those with AVX2 and F16C. NULL for COORD_CUSTOM, and where the type
+/* The same kernels for any processor, and for those with AVX2, FMA and F16C. NULL for COORD_CUSTOM, and where the type
  * lacks the operation. */
 extern reduce_kernel *const kernels_plain[REDUCE_TYPES][REDUCE_OPS];
 extern reduce_kernel *const kernels_avx2[REDUCE_TYPES][REDUCE_OPS];
@@ -24,9 +24,9 @@ struct reduction {
     reduce_kernel *kernel; /* NULL for the caller's function */
     coord_reducer *reducer;
     void *context;
-    size_t element; /* bytes */
-    bool widens;    /* it is more precise when it folds all inputs at once */
-    size_t unit;    /* bytes; buffers are cut only at its multiples */
+    size_t element;         /* bytes */
+    bool widens;            /* it is more precise when it folds all inputs at once */
+    size_t unit;            /* bytes; buffers are cut only at its multiples */
     weighing_kernel *weigh; /* NULL unless the call has a factor */
     double factor;
 };

@@ -66,6 +66,8 @@ struct trade {
     uint64_t balance;
 };
 
+#define COLLECTIVE_LEAST_FACTOR 0x1p-64 /* what float32 rounds off it is still a normal float32 */
+
 /* One call, with the meaning that coordclient.h gives it. */
 struct collective {
     enum collective_kind kind;
@@ -79,7 +81,8 @@ struct collective {
     coord_type type;
     coord_op op;
     int root;
-    /* Unless it is 0, this rank's input counts times this. Only for an allreduce that sums float32 or float64. */
+    /* For an allreduce that sums float32 or float64, this rank's input counts times this: from COLLECTIVE_LEAST_FACTOR
+     * to 1, or 0 for no factor. */
     double factor;
     struct trade *trade;    /* an all-to-all's, in place of all the above */
     coord_reducer *reducer; /* these three for COORD_CUSTOM */

@@ -208,13 +208,13 @@ coord_status coord_schedule_end(coord_schedule *schedule)
 typedef float loose_float __attribute__((aligned(1)));
 typedef double loose_double __attribute__((aligned(1)));
 
-/* Adding -0 changes no number, not even +0 or -0. */
-static void fill_with_negative_zeros(void *values, size_t count, coord_type type)
+/* Without a weight the values become -0, which added to any number leaves it as it is. */
+static void scale_values(void *values, size_t count, coord_type type, double weight, double share)
 {
     for (size_t i = 0; type == COORD_FLOAT32 && i < count; i++)
-        ((loose_float *)values)[i] = -0.0F;
+        ((loose_float *)values)[i] = weight ? (float)(((loose_float *)values)[i] * share) : -0.0F;
     for (size_t i = 0; type == COORD_FLOAT64 && i < count; i++)
-        ((loose_double *)values)[i] = -0.0;
+        ((loose_double *)values)[i] = weight ? ((loose_double *)values)[i] * share : -0.0;
 }
 
 coord_status coord_average(coord_group *group, void *values, size_t count, coord_type type, double weight)
@@ -230,9 +230,10 @@ coord_status coord_average(coord_group *group, void *values, size_t count, coord
     if (status || total == 0)
         return status;
     double share = weight / total;
-    if (share == 0)
-        fill_with_negative_zeros(values, count, type);
-    sum.factor = share == 1 ? 0 : share;
+    if (share < COLLECTIVE_LEAST_FACTOR)
+        scale_values(values, count, type, weight, share);
+    else if (share < 1)
+        sum.factor = share;
     sum.in = sum.out = values, sum.count = count, sum.type = type;
     return group_run(group, &sum);
 }

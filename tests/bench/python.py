@@ -23,7 +23,9 @@ BLOCK_BYTES = 32 << 20
 AVERAGED = 700_000
 
 
-def race(name: str, peer: str, ours: Callable[[], object], theirs: Callable[[], object], count: int, pairs: int = PAIRS) -> str:
+def race(
+    name: str, peer: str, ours: Callable[[], object], theirs: Callable[[], object], count: int, pairs: int = PAIRS
+) -> str:
     """A row of the table. Each function does `count` operations."""
     times: dict[object, list[float]] = {ours: [], theirs: []}
     for pair in range(pairs):

@@ -309,6 +309,40 @@ START_TEST(all_ranks_and_reruns_get_the_same_bits)
 }
 END_TEST
 
+/* Rank 0 has no factor, and the others' are powers of two, so nothing rounds. */
+static double factor_of(int rank)
+{
+    return ldexp(1, -rank);
+}
+
+static void sum_with_factors(struct member *member)
+{
+    for (size_t count = 3; count < 1000000; count = count * 8 + 1) {
+        float *floats = malloc(count * sizeof *floats);
+        double *doubles = malloc(count * sizeof *doubles), per_index = 0;
+        for (size_t i = 0; i < count; i++)
+            doubles[i] = floats[i] = (float)(i % PERIOD * (member->rank + 1));
+        struct collective call = {.kind = COLLECTIVE_ALLREDUCE, .count = count};
+        call.factor = member->rank ? factor_of(member->rank) : 0;
+        call.type = COORD_FLOAT32, call.in = call.out = floats;
+        require_ok(team_run(member->team, &call));
+        call.type = COORD_FLOAT64, call.in = call.out = doubles;
+        require_ok(team_run(member->team, &call));
+        for (int rank = 0; rank < member->size; rank++)
+            per_index += factor_of(rank) * (rank + 1);
+        for (size_t i = 0; i < count; i++)
+            require(floats[i] == per_index * (double)(i % PERIOD) && doubles[i] == floats[i], "%zu of %zu", i, count);
+        free(floats);
+        free(doubles);
+    }
+}
+
+START_TEST(each_input_counts_times_its_factor)
+{
+    run(FEW_LAYOUTS[_i], sum_with_factors, false);
+}
+END_TEST
+
 static void broadcast_constants(struct member *member)
 {
     size_t size = 300000;
@@ -421,6 +455,7 @@ Suite *suite(void)
     tcase_add_loop_test(results, matches_the_reference, 0, COUNT(LAYOUTS));
     tcase_add_loop_test(results, all_ranks_and_reruns_get_the_same_bits, 0, COUNT(FEW_LAYOUTS));
     tcase_add_loop_test(results, a_root_is_only_read, 0, COUNT(FEW_LAYOUTS));
+    tcase_add_loop_test(sizes, each_input_counts_times_its_factor, 0, COUNT(FEW_LAYOUTS));
     tcase_add_loop_test(sizes, holds_at_every_size, 0, COUNT(FEW_LAYOUTS));
     tcase_add_loop_test(sizes, holds_for_large_buffers, 0, 3);
     tcase_add_test(sizes, large_outputs_arrive_whole);

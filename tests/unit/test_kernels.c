@@ -3,6 +3,7 @@
 #include "tests/support/check_team.h"
 
 #include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -124,12 +125,35 @@ START_TEST(processors_agree_at_every_length)
 }
 END_TEST
 
+/* Within half a place of the exact product, and the least bit more; infinities and zeros keep their signs. */
+START_TEST(a_weighted_float_is_rounded_once)
+{
+    weighing_kernel *weigh = kernels_plain_weighing[COORD_FLOAT32];
+    struct reduction chosen;
+    reduction_choose(&chosen, &(struct collective){.type = COORD_FLOAT32, .factor = 1});
+    const double factors[] = {1.0 / 3, 0.5, 0.1, 1 - 0x1p-40, COLLECTIVE_LEAST_FACTOR};
+    float in[1001] = {INFINITY, -INFINITY, -0.0F, 0, FLT_MAX}, out[COUNT(in)];
+    for (int i = 5; i < COUNT(in); i++)
+        in[i] = (float)(int32_t)scramble(i) / 1024;
+    for (int f = 0; f < COUNT(factors); f++) {
+        (_i ? chosen.weigh : weigh)((char *)out, NULL, NULL, (char *)in, factors[f], sizeof in);
+        for (int i = 0; i < COUNT(in); i++) {
+            double exact = in[i] * factors[f], least_error = fabs((float)exact - exact);
+            bool is_right = out[i] == exact || fabs(out[i] - exact) <= least_error + fabs(exact) * 0x1p-44;
+            require(is_right && !signbit(out[i]) == !signbit(exact), "%a times %a is not %a", in[i], factors[f],
+                    out[i]);
+        }
+    }
+}
+END_TEST
+
 Suite *suite(void)
 {
     Suite *suite = suite_create("kernels");
     TCase *kernels = tcase_create("kernels");
     tcase_add_loop_test(kernels, floats_match_scalar_arithmetic, 0, COUNT(FORMATS));
     tcase_add_loop_test(kernels, processors_agree_at_every_length, 0, REDUCE_TYPES);
+    tcase_add_loop_test(kernels, a_weighted_float_is_rounded_once, 0, 2);
     suite_add_tcase(suite, kernels);
     return suite;
 }
