@@ -1,6 +1,6 @@
 /* One process plays a crowd of workers, or of Vowpal Wabbit nodes, against a real daemon over TCP on loopback. The
  * daemon keeps its state in the working directory, on a real disk. Each figure is the median of fresh daemons.
- * coordinatord and coordctl are found on the PATH. */
+ * coordinatord and coordctl are found on the PATH. With --key, the daemon requires one. */
 #include "client/base/clock.h"
 #include "proto/base/address.h"
 #include "proto/base/tls.h"
@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -28,6 +29,7 @@ enum {
     RUNS = 5,
     BEAT_SECONDS = 3,
     TIMEOUT_S = 20,
+    DIALS_A_TURN = 16, /* between two looks at the daemon's answers */
 };
 
 static struct {
@@ -115,6 +117,7 @@ static void stop_daemon(int count)
         setsockopt(clients[i].fd, SOL_SOCKET, SO_LINGER, &no_time_wait, sizeof no_time_wait);
         close(clients[i].fd);
         SSL_free(clients[i].ssl);
+        clients[i] = (struct client){0};
     }
 }
 
@@ -150,9 +153,7 @@ static void dial(const struct address *address, int rank)
                 !connect(fd, (const struct sockaddr *)&address->storage, address->length),
             "connect");
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    SSL *ssl = served.key ? SSL_new(served.key) : NULL;
-    require(!served.key || (ssl && SSL_set_fd(ssl, fd) && SSL_connect(ssl) == 1), "the handshake");
-    clients[rank] = (struct client){fd, ssl};
+    clients[rank].fd = fd;
 }
 
 static void put(int rank, const void *bytes, size_t size)
@@ -231,27 +232,78 @@ static void put_join(int rank, int size)
     put_request(rank, 2, REQUEST(JOIN, join, &join));
 }
 
-/* From the first connection until the last worker has read its placement. */
-static double form_workers(int size)
+static void put_hello(int rank)
 {
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
-    double start = seconds();
-    for (int rank = 0; rank < size; rank++) {
-        dial(&served.tcp, rank);
-        put_request(rank, 1, REQUEST(HELLO, hello, &hello));
+    put_request(rank, 1, REQUEST(HELLO, hello, &hello));
+}
+
+/* Takes a client's handshake up to its first message, which then waits in memory. */
+static void prepare_handshake(struct client *client)
+{
+    client->ssl = SSL_new(served.key);
+    require(client->ssl, "SSL_new");
+    SSL_set_bio(client->ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    require(SSL_get_error(client->ssl, SSL_connect(client->ssl)) == SSL_ERROR_WANT_READ, "the handshake's start");
+}
+
+static void start_worker(int poller, int rank)
+{
+    struct client *client = &clients[rank];
+    dial(&served.tcp, rank);
+    if (client->ssl) {
+        char *bytes;
+        long size = BIO_get_mem_data(SSL_get_wbio(client->ssl), &bytes);
+        require(write(client->fd, bytes, size) == size && SSL_set_fd(client->ssl, client->fd), "send");
+    } else {
+        put_hello(rank);
     }
-    for (int rank = 0; rank < size; rank++) {
-        frame_free(get_reply(rank));
+    require(!epoll_ctl(poller, EPOLL_CTL_ADD, client->fd, &(struct epoll_event){EPOLLIN, {.u32 = rank}}), "epoll");
+}
+
+/* Acts on the daemon's next answer. True if that is the worker's placement. */
+static bool advance_worker(int rank, int size)
+{
+    struct client *client = &clients[rank];
+    if (client->ssl && !SSL_is_init_finished(client->ssl)) {
+        require(SSL_connect(client->ssl) == 1, "the handshake");
+        put_hello(rank);
+        return false;
+    }
+    Wire__Reply *reply = get_reply(rank);
+    if (reply->body_case == WIRE__REPLY__BODY_WELCOME)
         put_join(rank, size);
+    bool is_placed = reply->body_case == WIRE__REPLY__BODY_STANDING && reply->standing->placement;
+    require(!is_placed || reply->standing->placement->rank == (uint32_t)rank, "a wrong rank");
+    frame_free(reply);
+    return is_placed;
+}
+
+/* From the first connection until the last worker has read its placement. No worker waits for another. On machines of
+ * their own, workers would all compute their first TLS message at once, so that alone is done ahead of the clock. */
+static double form_workers(int size)
+{
+    static struct epoll_event ready[WORKERS];
+    int poller = epoll_create1(EPOLL_CLOEXEC);
+    for (int rank = 0; served.key && rank < size; rank++)
+        prepare_handshake(&clients[rank]);
+    double start = seconds();
+    for (int started = 0, placed = 0; placed < size;) {
+        for (int i = 0; i < DIALS_A_TURN && started < size; i++)
+            start_worker(poller, started++);
+        int count = epoll_wait(poller, ready, WORKERS, started < size ? 0 : 1000 * TIMEOUT_S);
+        require(count > 0 || started < size, "no answer");
+        for (int i = 0; i < count; i++) {
+            int rank = (int)ready[i].data.u32;
+            do
+                placed += advance_worker(rank, size);
+            while (clients[rank].ssl && SSL_pending(clients[rank].ssl));
+        }
     }
-    for (int rank = 0; rank < size;) {
-        Wire__Reply *reply = get_reply(rank);
-        if (reply->body_case == WIRE__REPLY__BODY_STANDING && reply->standing->placement)
-            require(reply->standing->placement->rank == (uint32_t)rank++, "a wrong rank");
-        frame_free(reply);
-    }
-    return seconds() - start;
+    double time = seconds() - start;
+    close(poller);
+    return time;
 }
 
 /* Every worker reports once a second, evenly spread, which gives the daemon the fewest events for each wake-up. */
@@ -294,10 +346,7 @@ static double time_status(const char *job)
 static void measure_running_job(void)
 {
     start_daemon();
-    double formed = form_workers(WORKERS);
-    if (served.key)
-        printf("| With a key: %d workers, one handshake at a time | %.1f s, of which the daemon works %.1f s |\n",
-               WORKERS, formed, daemon_cpu());
+    form_workers(WORKERS);
     pid_t beater = fork_child();
     if (!beater)
         beat();
@@ -332,34 +381,58 @@ static double form_nodes(int size)
     return seconds() - start;
 }
 
-static double time_fresh(double (*form)(int size), int size)
+struct cost {
+    double seconds, daemon_seconds;
+};
+
+static struct cost time_fresh(double (*form)(int size), int size)
 {
     start_daemon();
-    double time = form(size);
+    struct cost cost = {.seconds = form(size)};
+    cost.daemon_seconds = daemon_cpu();
     stop_daemon(size);
-    return time;
+    return cost;
 }
 
-int main(void)
+static void measure_forming(void)
 {
+    double small[RUNS], large[RUNS], daemon[RUNS], ratio[RUNS];
+    for (int run = 0; run < RUNS; run++) {
+        small[run] = time_fresh(form_workers, WORKERS / 10).seconds;
+        struct cost cost = time_fresh(form_workers, WORKERS);
+        large[run] = cost.seconds;
+        daemon[run] = cost.daemon_seconds;
+        ratio[run] = large[run] / small[run];
+    }
+    printf("| %d workers form a job | %.3f s |\n", WORKERS / 10, median(small));
+    printf("| %d workers form a job | %.3f s (%.1f times as long) |\n", WORKERS, median(large), median(ratio));
+    printf("| The daemon's processor time for that | %.3f s |\n", median(daemon));
+}
+
+static void measure_nodes(void)
+{
+    double times[RUNS];
+    for (int run = 0; run < RUNS; run++)
+        times[run] = time_fresh(form_nodes, NODES).seconds;
+    printf("| %d Vowpal Wabbit nodes get their tree | %.3f s |\n", NODES, median(times));
+}
+
+int main(int argc, char **argv)
+{
+    bool has_key = argc == 2 && strcmp(argv[1], "--key") == 0;
+    if (argc > 1 && !has_key)
+        errx(EXIT_FAILURE, "usage: crowd [--key]");
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    double small[RUNS], large[RUNS], ratio[RUNS], nodes[RUNS];
-    for (int run = 0; run < RUNS; run++) {
-        small[run] = time_fresh(form_workers, WORKERS / 10);
-        large[run] = time_fresh(form_workers, WORKERS);
-        ratio[run] = large[run] / small[run];
-        nodes[run] = time_fresh(form_nodes, NODES);
-    }
-    printf("| Load on the daemon | Measured |\n| --- | --- |\n");
-    printf("| %d Vowpal Wabbit nodes get their tree | %.3f s |\n", NODES, median(nodes));
-    printf("| %d workers form a job | %.3f s |\n", WORKERS / 10, median(small));
-    printf("| %d workers form a job | %.3f s (%.1f times as long) |\n", WORKERS, median(large), median(ratio));
-    measure_running_job();
+    printf("\n| Load on the daemon | %s a key |\n| --- | --- |\n", has_key ? "With" : "Without");
     char why[LIMIT_MESSAGE];
-    require(key_create("key", why, sizeof why) && (served.key = tls_context("key", false, why, sizeof why)), why);
+    if (has_key)
+        require(key_create("key", why, sizeof why) && (served.key = tls_context("key", false, why, sizeof why)), why);
+    else
+        measure_nodes();
+    measure_forming();
     measure_running_job();
     return EXIT_SUCCESS;
 }

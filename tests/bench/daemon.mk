@@ -8,3 +8,4 @@ $(B)/tests/crowd: $(call objects,tests/bench/crowd.c) $(INTERNAL)
 
 bench-daemon: $(B)/tests/crowd $(B)/bin/coordinatord $(B)/bin/coordctl
 	@rm -rf $(B)/crowd && mkdir $(B)/crowd && cd $(B)/crowd && PATH=../bin:$$PATH ../tests/crowd
+	@cd $(B)/crowd && PATH=../bin:$$PATH ../tests/crowd --key
