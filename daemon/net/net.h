@@ -39,6 +39,7 @@ struct net {
     SSL_CTX *tls;                         /* NULL without a key */
     SSL_CTX *previous_tls;                /* NULL unless the key is being changed */
     void *old_key_users;                  /* a tsearch tree of the names that old_keys_note has logged */
+    struct conn *queued;                  /* not read yet, since handshakes take turns; oldest first */
     struct conn *strangers, *greeted;     /* each oldest first */
     struct conn *due;                     /* those that net_flush must look at */
     struct port_exchange *port_exchanges; /* Vowpal Wabbit's */
@@ -54,7 +55,7 @@ struct conn {
     const struct protocol *protocol;
     int fd;
     struct address peer;
-    SSL *ssl;
+    struct tls_stream *tls;    /* NULL unless the peer has started a handshake */
     struct core_caller caller; /* set before its first request */
     struct evbuffer *in;
     bool greeted;           /* the core has accepted a request */
@@ -63,8 +64,8 @@ struct conn {
     bool closing;           /* since conn_finish */
     size_t message_memory;  /* set through conn_reserve */
     /* The rest is private. */
-    bool started, paused, broken, is_due;
-    core_time opened;
+    bool is_queued, started, has_ended, paused, broken, is_due;
+    core_time admitted;
     struct core_client *client;
     struct evbuffer *held, *out;
     struct event *readable, *writable, *deadline;
@@ -74,7 +75,8 @@ struct conn {
 /* Takes over a connected, non-blocking socket. */
 void net_adopt(struct net *net, const struct protocol *protocol, int fd, const struct address *peer);
 
-/* Sends what is held and closes what is finished. True if it closed any, after which the core may have more to say. */
+/* Sends what is held, closes what is finished, and lets the next handshakes begin. True if it closed any, after which
+ * the core may have more to say. */
 bool net_flush(struct net *net);
 
 /* Closes every connection without telling the core, which the caller then frees. What is held is retracted for the

@@ -79,6 +79,18 @@ def test_new_workers_recover_under_the_old_daemon(sandbox, old, data, records, p
     finish(daemon, job, workers, records)
 
 
+@pytest.mark.parametrize("daemon_is_old", [True, False], ids=["old daemon", "old workers"])
+def test_the_key_works_between_releases(sandbox, old, data, records, daemon_is_old):
+    key = sandbox.directory / "key"
+    sandbox.run(old.coordctl, "keygen", key)
+    serving, working = (old, NEW) if daemon_is_old else (NEW, old)
+    daemon = serving.daemon(sandbox, key_file=key)
+    job = serving.create(daemon, 2, "--input", data)
+    workers = [working.worker(daemon, job, rank=rank, key_file=key) for rank in range(2)]
+    agreed([worker.joined() for worker in workers], "recover")
+    finish(daemon, job, workers, records)
+
+
 @pytest.mark.parametrize("library", ["new", "old"])
 def test_the_old_python_package_works(sandbox, old, tmp_path, data, records, library):
     package = shutil.copytree(old.directory / "python/coordclient", tmp_path / "path/coordclient")

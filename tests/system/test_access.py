@@ -1,5 +1,6 @@
 """Who may talk to the daemon, and what becomes of their text."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -73,6 +74,23 @@ def test_it_is_plain_tls_1_3_with_a_pre_shared_key(sandbox, keyed, key):
     assert str(keyed.socket).encode() in sandbox.run(*client, *psk, input=talk, text=False, status=None).stdout
     for options in [*psk, "-tls1_2"], []:
         assert not sandbox.run(*client, *options, input=talk, text=False, status=1).stdout
+
+
+def test_requests_that_come_with_the_end_of_tls_are_served(sandbox, keyed, key):
+    client = ["openssl", "s_client", "-quiet", "-no_ign_eof", "-nocommands", "-connect", keyed.address]
+    psk = ["-psk_identity", "coordinatord", "-psk", key.read_text().strip()]
+    job = int(keyed.ctl("create", "--size", 2).stdout)
+    talk = wire.frame(id=1, hello={"version": 1}) + wire.frame(id=2, cancel={"job": {"id": job}})
+    sandbox.run(*client, *psk, input=talk, text=False, status=None)
+    keyed.wait_job(job, state="cancelled")
+
+
+def test_a_handshake_does_not_wait_for_silent_connections_ahead_of_it(keyed, key):
+    with contextlib.ExitStack() as stack:
+        silent = [stack.enter_context(wire.connect(keyed.address)) for _ in range(600)]
+        over_tcp(keyed, key)
+        silent[0].sendall(wire.frame(id=1, hello={"version": 1}))
+        assert b"requires a key" in silent[0].recv(4096)
 
 
 def test_a_key_survives_an_editor_and_changes_by_reload(sandbox, keyed, key):
