@@ -14,6 +14,7 @@
 #include <sys/socket.h>
 
 enum {
+    LOOK_AROUND_MS = 100, /* of sleep, between looks at the other links */
     GOODBYE_MS = 5000 /* a link is full only while its peer is reading our last message, unless that peer is frozen */
 };
 
@@ -95,22 +96,39 @@ static coord_status pull(const struct operation *operation, struct transfer *in)
     return in->done < sizeof in->signature ? COORD_OK : operation_agree(operation, &in->signature, link->rank);
 }
 
-static coord_status sleep_once(struct operation *operation, const struct transfer *out, const struct transfer *in)
+/* Ranks that disagree on whether the call has hubs may each wait on a link that the other does not use. But then one of
+ * them has a message from the other on another link; see schedule.h. */
+static coord_status look_around(const struct net *net, const struct link *being_read)
 {
+    const struct operation *operation = net->operation;
+    coord_status status = COORD_OK;
+    for (int i = 0; i < net->count && status == COORD_OK; i++) {
+        struct link *link = net->links[i].link;
+        struct signature next;
+        if (link != being_read && link_peek(link, &next, sizeof next) && next.number == operation->signature.number)
+            status = operation_agree(operation, &next, link->rank);
+    }
+    return status;
+}
+
+static coord_status sleep_once(const struct net *net, const struct transfer *out, const struct transfer *in)
+{
+    struct operation *operation = net->operation;
     coord_status status = operation_may_sleep(operation);
     if (status == COORD_ERR_TIMEOUT)
         return operation_time_out(operation, (is_pending(in) ? in : out)->link->label);
     struct pollfd polls[] = {{.fd = alarm_fd(operation->alarm), .events = POLLIN},
                              {.fd = is_pending(out) ? out->link->fd : -1, .events = POLLOUT},
                              {.fd = is_pending(in) ? in->link->fd : -1, .events = POLLIN}};
-    if (status == COORD_OK)
-        poll(polls, 3, clock_left(operation->deadline));
+    if (status == COORD_OK && poll(polls, 3, clock_left(MIN(operation->deadline, clock_ms() + LOOK_AROUND_MS))) <= 0)
+        return look_around(net, in->link);
     return status;
 }
 
 /* Returns when `in` is full, and at least `due` bytes of the payload of `out` have been sent. */
-static coord_status exchange(struct operation *operation, struct transfer *out, struct transfer *in, size_t due)
+static coord_status exchange(const struct net *net, struct transfer *out, struct transfer *in, size_t due)
 {
+    struct operation *operation = net->operation;
     coord_status status = alarm_is_raised(operation->alarm) ? alarm_interrupted() : COORD_OK;
     struct busy_wait busy = {0};
     while (status == COORD_OK && (is_short_of(out, due) || is_pending(in))) {
@@ -125,22 +143,26 @@ static coord_status exchange(struct operation *operation, struct transfer *out, 
         if (out->done + in->done != before)
             busy = (struct busy_wait){0};
         else if (status == COORD_OK && !operation_busy_wait(operation, &busy))
-            status = sleep_once(operation, out, in);
+            status = sleep_once(net, out, in);
     }
     return status;
 }
 
-/* An empty message is sent only in the opening butterfly, for its signature. Otherwise the transfer has no link. */
-static struct transfer begin(const struct net_run *run, int node, const char *buffer, struct extent extent)
+/* It has no link if `node` is NOBODY. */
+static struct transfer transfer_with(const struct net *net, int node, const char *payload, size_t bytes)
 {
-    const struct net *net = run->net;
-    struct transfer transfer = {.signature = net->operation->signature,
-                                .payload = (char *)buffer + extent.start,
-                                .end = extent.end - extent.start};
-    for (int i = 0; i < net->count && (transfer.end > 0 || !run->schedule->opened); i++)
+    struct transfer transfer = {.signature = net->operation->signature, .payload = (char *)payload, .end = bytes};
+    for (int i = 0; i < net->count; i++)
         if (net->links[i].node == node)
             transfer.link = net->links[i].link;
     return transfer;
+}
+
+/* An empty message is sent only in the opening butterfly, for its signature. */
+static struct transfer begin(const struct net_run *run, int node, const char *buffer, struct extent extent)
+{
+    size_t bytes = extent.end - extent.start;
+    return transfer_with(run->net, bytes > 0 || !run->schedule->opened ? node : NOBODY, buffer + extent.start, bytes);
 }
 
 static coord_status take_step(void *context, const struct step *step)
@@ -153,7 +175,7 @@ static coord_status take_step(void *context, const struct step *step)
     struct transfer in = begin(run, step->from, run->buffer, step->receive);
     struct transfer out = begin(run, step->to, step->send_input ? run->input : run->buffer, step->send);
     if (!step->reduce || in.end == 0)
-        return exchange(net->operation, &out, &in, SIZE_MAX);
+        return exchange(net, &out, &in, SIZE_MAX);
 
     char *target = in.payload;
     const char *ours = step->reduce_input ? run->input + step->receive.start : target;
@@ -164,7 +186,7 @@ static coord_status take_step(void *context, const struct step *step)
     for (; in.start < size && status == COORD_OK; in.start = in.end) {
         in.end = MIN(in.start + piece, size);
         /* The result may replace bytes that we are sending, so those must be out first. */
-        status = exchange(net->operation, &out, &in, in.end < size ? in.end : SIZE_MAX);
+        status = exchange(net, &out, &in, in.end < size ? in.end : SIZE_MAX);
         const char *inputs[] = {ours_first ? ours + in.start : in.payload, ours_first ? in.payload : ours + in.start};
         if (status == COORD_OK)
             reduce(&net->operation->reduction, target + in.start, NULL, inputs, 2, in.end - in.start);
@@ -206,6 +228,37 @@ coord_status net_run(struct net *net, struct schedule *schedule, const char *inp
     schedule->context = NULL;
     schedule->opened = net->operation->all_have_come = true;
     return status;
+}
+
+coord_status net_send(struct net *net, int to, const char *data, size_t bytes)
+{
+    struct transfer out = transfer_with(net, to, data, bytes), none = {0};
+    return exchange(net, &out, &none, SIZE_MAX);
+}
+
+coord_status net_receive(struct net *net, int from, char *data, size_t bytes)
+{
+    struct transfer in = transfer_with(net, from, data, bytes), none = {0};
+    return exchange(net, &none, &in, SIZE_MAX);
+}
+
+coord_status net_trade(struct net *net, const struct step *step, const char *message, char **arrival, size_t *size)
+{
+    uint64_t ours = 0, theirs = 0;
+    if (step->to != NOBODY)
+        memcpy(&ours, message, sizeof ours);
+    struct transfer out = transfer_with(net, step->to, message, ours);
+    struct transfer in = transfer_with(net, step->from, (char *)&theirs, sizeof theirs);
+    coord_status status = exchange(net, &out, &in, in.link ? 0 : SIZE_MAX);
+    if (status != COORD_OK || !in.link)
+        return status;
+    *size = in.end = MAX(theirs, sizeof theirs);
+    *arrival = malloc(*size);
+    if (!*arrival)
+        return fail_memory();
+    in.start = sizeof theirs;
+    in.payload = mempcpy(*arrival, &theirs, sizeof theirs);
+    return exchange(net, &out, &in, SIZE_MAX);
 }
 
 /* The kernel goes on delivering after the socket is closed. It gives up only if the peer sends more, and a peer does

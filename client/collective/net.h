@@ -30,6 +30,14 @@ struct net {
 /* Runs `schedule`, whose `take` and `context` it sets. The result is in `buffer`, which may be the `input`. */
 coord_status net_run(struct net *net, struct schedule *schedule, const char *input, char *buffer);
 
+/* One message to or from a linked node, for what follows an operation's first schedule. */
+coord_status net_send(struct net *net, int to, const char *data, size_t bytes);
+coord_status net_receive(struct net *net, int from, char *data, size_t bytes);
+
+/* Takes a step whose messages each start with their own size, as a uint64_t, and ignores its extents. If a message
+ * begins to arrive, this sets *arrival, which the caller frees also after a failure, and *size. */
+coord_status net_trade(struct net *net, const struct step *step, const char *message, char **arrival, size_t *size);
+
 /* Sends the operation's signature on every link that will take it, and ends the links. */
 void net_say_goodbye(struct net *net);
 

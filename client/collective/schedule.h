@@ -2,7 +2,12 @@
  *
  * Every schedule starts with the same butterfly, whatever its bytes. With P the largest power of two not above the
  * number of nodes, node r >= P first tells node r - P, and hears from it last. In between, each node r < P trades with
- * r ^ 1, r ^ 2, r ^ 4 and so on. Each message carries a signature, so a node that is through knows that all agree. */
+ * r ^ 1, r ^ 2, r ^ 4 and so on. Each message carries a signature, so a node that is through knows that all agree.
+ *
+ * A call of few bytes may have hubs: a smaller P, onto each of which up to three nodes fold. That takes no more hops
+ * and far fewer messages. If only some nodes use hubs, one that does not always sends to one that does: the outer nodes
+ * of both kinds first tell the same node, and in the smallest part of the core with both kinds one half meets no hub.
+ */
 #ifndef CLIENT_COLLECTIVE_SCHEDULE_H
 #define CLIENT_COLLECTIVE_SCHEDULE_H
 
@@ -14,7 +19,8 @@ enum algorithm {
 };
 
 enum {
-    NOBODY = -1
+    NOBODY = -1,
+    SCHEDULE_MOST_LEVELS = 16 /* of a butterfly among 65,536 nodes */
 };
 
 struct extent {
@@ -35,6 +41,7 @@ struct schedule {
     enum algorithm algorithm;
     int node, nodes;
     int root;    /* a node */
+    bool hubs;   /* see schedule_has_hubs */
     bool opened; /* an earlier schedule of this operation has been through the butterfly */
     size_t bytes, unit;
     const size_t *cuts; /* if there are blocks: where each place starts, and where the last one ends */
@@ -43,6 +50,9 @@ struct schedule {
 };
 
 enum algorithm schedule_choose(enum collective_kind kind, int nodes, size_t bytes);
+
+/* Whether the butterfly of a call on a whole buffer of `bytes` should have hubs. */
+bool schedule_has_hubs(int nodes, size_t bytes);
 
 /* How much of a large buffer one allreduce or broadcast should cover; a multiple of `unit`. */
 size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit);

@@ -1,8 +1,10 @@
 /* Puts each collective together from the algorithms within a node and between nodes. */
 #include "client/collective/stages.h"
 
+#include "client/collective/direct.h"
 #include "client/collective/local.h"
 #include "client/collective/narrow.h"
+#include "client/collective/parcels.h"
 #include "client/collective/tuning.h"
 
 #include <sys/param.h>
@@ -15,6 +17,7 @@ static struct schedule plan(const struct team *team, enum collective_kind kind, 
 {
     return (struct schedule){.kind = kind,
                              .algorithm = schedule_choose(kind, team->shape.nodes, bytes),
+                             .hubs = schedule_has_hubs(team->shape.nodes, bytes),
                              .node = team->shape.node,
                              .nodes = team->shape.nodes,
                              .unit = team->operation.reduction.unit};
@@ -48,7 +51,7 @@ static coord_status across_and_down(struct team *team, coord_status status, stru
 }
 
 /* Segments keep the data in the cache from one stage to the next, and let the stages of different nodes overlap.
- * A reduce folds just as an allreduce does, so that its bits are the same. */
+ * A reduce in bfloat16 runs as an allreduce, since its sums are rounded on their way to the other nodes. */
 static coord_status reduce_to(struct team *team, const char *in, char *out, size_t bytes, int root)
 {
     bool gets_result = root == EVERY_RANK || root == team->shape.rank;
@@ -56,6 +59,10 @@ static coord_status reduce_to(struct team *team, const char *in, char *out, size
         return local_reduce(&team->node, in, out, bytes, gets_result ? FOR_ALL : FOR_OTHERS);
     bool goes_down = root == EVERY_RANK || local_rank_of(team, root) > 0;
     struct schedule schedule = plan(team, COLLECTIVE_ALLREDUCE, bytes);
+    if (root != EVERY_RANK && !team->operation.narrows) {
+        schedule.kind = COLLECTIVE_REDUCE;
+        schedule.root = team->node_of[root];
+    }
     size_t segment = schedule_segment(schedule.algorithm, schedule.nodes, schedule.unit), at = 0;
     coord_status status = gets_result ? COORD_OK : scratch_reserve(&team->stage, MIN(segment, bytes));
     if (status != COORD_OK)
@@ -244,6 +251,17 @@ static coord_status through_stage(struct team *team, enum collective_kind kind, 
     return status;
 }
 
+/* A gather or a scatter between nodes. */
+static coord_status move_rooted(struct team *team, enum collective_kind kind, const struct block_call *call)
+{
+    const struct team_shape *shape = &team->shape;
+    if (shape->nodes < shape->size || team->blocks[shape->size] / shape->size < TUNING.direct_from)
+        return through_stage(team, kind, call);
+    struct schedule opening = plan(team, COLLECTIVE_BARRIER, 0);
+    coord_status status = net_run(&team->net, &opening, call->in, call->out);
+    return status == COORD_OK ? direct_move(team, collective_gathers(kind), call->in, call->out, call->root) : status;
+}
+
 static const struct stripe WHOLE_BLOCKS = {0, SIZE_MAX};
 
 static coord_status gather_to(struct team *team, struct block_call call)
@@ -259,7 +277,7 @@ static coord_status gather_to(struct team *team, struct block_call call)
         return local_gather(&team->node, call.in, call.out, team->blocks, gets_result ? FOR_ALL : FOR_OTHERS,
                             call.root != EVERY_RANK);
     if (call.root != EVERY_RANK)
-        return through_stage(team, COLLECTIVE_GATHER, &call);
+        return move_rooted(team, COLLECTIVE_GATHER, &call);
     struct schedule schedule = plan(team, COLLECTIVE_ALLGATHER, team->blocks[team->shape.size]);
     if (lay_out(team, &schedule, WHOLE_BLOCKS))
         return gather_laid_out(team, &schedule, call.out, EVERY_RANK);
@@ -278,18 +296,38 @@ static coord_status scatter(struct team *team, const char *in, char *out, int ro
 {
     coord_status status = team->shape.nodes == 1
                               ? local_scatter(&team->node, in, out, team->blocks, root)
-                              : through_stage(team, COLLECTIVE_SCATTER, &(struct block_call){in, out, root});
+                              : move_rooted(team, COLLECTIVE_SCATTER, &(struct block_call){in, out, root});
     if (status == COORD_OK && root == team->shape.rank)
         memmove(out, in + team->blocks[root], part_of(team, root, WHOLE_BLOCKS));
     return status;
+}
+
+size_t team_largest_traded(const struct team *team)
+{
+    if (team->shape.nodes == 1)
+        return SIZE_MAX;
+    return team->shape.nodes == team->shape.size ? parcels_largest(team->shape.nodes) : 0;
+}
+
+static size_t traded_bytes(const struct team *team, const size_t *cuts)
+{
+    size_t largest = team_largest_traded(team), bytes = 0;
+    for (int rank = 0; rank < team->shape.size; rank++)
+        if (cuts[rank + 1] - cuts[rank] <= largest)
+            bytes += cuts[rank + 1] - cuts[rank];
+    return bytes;
 }
 
 static coord_status all_to_all(struct team *team, struct trade *trade)
 {
     int me = team->shape.rank;
     size_t own = trade->in_cuts[me + 1] - trade->in_cuts[me];
-    coord_status status = shares_memory(team) ? local_all_to_all(&team->node, trade) : COORD_OK;
-    if (status == COORD_OK && trade->balance == 0 && own > 0)
+    coord_status status = COORD_OK;
+    if (shares_memory(team))
+        status = local_all_to_all(&team->node, trade);
+    else if (team->shape.nodes > 1)
+        status = parcels_trade(team, trade);
+    if (status == COORD_OK && trade->balance == 0 && own > 0 && own <= team_largest_traded(team))
         memcpy(trade->out + trade->out_cuts[me], trade->in + trade->in_cuts[me], own);
     return status;
 }
@@ -297,7 +335,7 @@ static coord_status all_to_all(struct team *team, struct trade *trade)
 static size_t bytes_of(struct team *team, const struct collective *call)
 {
     if (call->kind == COLLECTIVE_ALL_TO_ALL)
-        return call->trade->in_cuts[team->shape.size];
+        return traded_bytes(team, call->trade->in_cuts);
     if (collective_gathers(call->kind) || collective_scatters(call->kind))
         return cut_blocks(team, call);
     return call->kind == COLLECTIVE_BARRIER ? 0 : call->count * team_type_size(call->type);

@@ -125,11 +125,6 @@ coord_status team_run(struct team *team, const struct collective *call)
     return team->failure;
 }
 
-bool team_is_one_node(const struct team *team)
-{
-    return team->shape.nodes == 1;
-}
-
 void team_progress(const struct team *team, struct team_progress *progress)
 {
     progress->operations = atomic_load(&team->operations);

@@ -37,7 +37,7 @@ enum collective_kind {
     COLLECTIVE_REDUCE = COORD_CALL_REDUCE,
     COLLECTIVE_GATHER = COORD_CALL_GATHER,
     COLLECTIVE_SCATTER = COORD_CALL_SCATTER,
-    COLLECTIVE_ALL_TO_ALL = COORD_CALL_ALL_TO_ALL /* only for a team that is one node */
+    COLLECTIVE_ALL_TO_ALL = COORD_CALL_ALL_TO_ALL /* only if team_largest_traded is not 0 */
 };
 
 static inline bool collective_reduces(enum collective_kind kind)
@@ -62,7 +62,7 @@ struct trade {
     const char *in;
     char *out;
     size_t *in_cuts, *out_cuts;
-    /* The call replaces it with the sum of all ranks', and moves data only if that is 0. */
+    /* The call replaces it with the sum of all ranks', and the output is undefined unless that is 0. */
     uint64_t balance;
 };
 
@@ -111,7 +111,8 @@ coord_status team_check(const struct collective *call, int rank, int size);
  * COORD_ERR_TIMEOUT. COORD_ERR_INTERRUPTED means that the alarm is raised, and its raiser knows why. */
 coord_status team_run(struct team *team, const struct collective *call);
 
-bool team_is_one_node(const struct team *team);
+/* The bytes of the largest block that a COLLECTIVE_ALL_TO_ALL moves. It leaves the larger ones to its caller. */
+size_t team_largest_traded(const struct team *team);
 
 /* Any thread may call this while the team is open. */
 void team_progress(const struct team *team, struct team_progress *progress);

@@ -22,6 +22,9 @@ const struct tuning TUNING = {
     .stage_size = MIB,        /* of a stripe over all ranks' blocks: large messages, yet within the cache */
     .burst = MIB,             /* of one system call, so that sending and receiving take turns */
     .arrival = 256 * KIB,     /* reduced at a time, while it is in the cache and more is on its way */
+    .hubs_up_to = 4 * KIB, /* a hub's link carries the buffer up to three times, which must take far less than a hop */
+    .direct_from = 128 * KIB,  /* of the average block: the copies that it saves then pay for a separate opening */
+    .parcel_up_to = 256 * KIB, /* between two nodes: copying it in and out costs less than a message's handshake */
 
     .narrow_from = 16 * KIB, /* below this, half the bytes save about one message's latency even at 1 Gbit/s */
     .narrow_ring_nodes = 32, /* so many roundings can cost an eighth of a sum at worst */

@@ -25,6 +25,7 @@ struct tuning {
     /* Between nodes. */
     struct ring_threshold ring_allreduce, ring_broadcast, ring_allgather, ring_reduce_scatter;
     uint64_t halve_from, ring_piece, butterfly_segment, stage_size, burst, arrival;
+    uint64_t hubs_up_to, direct_from, parcel_up_to;
     uint64_t narrow_from, narrow_ring_nodes;
 
     /* Within a node. */

@@ -7,6 +7,7 @@
 
 struct all_to_all {
     coord_type type;
+    size_t element; /* its bytes */
     struct trade trade;
     size_t cuts[]; /* the input's, and then the output's */
 };
@@ -57,6 +58,7 @@ static coord_status fill_plan(const coord_group *group, const coord_call *call, 
     static char nothing; /* stands in for the NULL that an empty buffer may be */
     struct trade *trade = &plan->trade;
     plan->type = call->type;
+    plan->element = team_type_size(call->type);
     *trade = (struct trade){.in = call->in ? call->in : &nothing,
                             .out = call->out ? call->out : &nothing,
                             .in_cuts = plan->cuts,
@@ -88,19 +90,35 @@ coord_status all_to_all_plan(const coord_group *group, const coord_call *call, s
     return status;
 }
 
-/* Adds a message for each rank at `next`, and returns their end. Empty ones serve only to find a mismatch. */
+static size_t largest_traded(const coord_group *group)
+{
+    return group->links.team ? team_largest_traded(group->links.team) : 0;
+}
+
+static bool has_blocks_left(const coord_group *group, const struct trade *trade)
+{
+    size_t largest = largest_traded(group);
+    for (int rank = 0; rank < group->size; rank++)
+        if (trade->in_cuts[rank + 1] - trade->in_cuts[rank] > largest ||
+            trade->out_cuts[rank + 1] - trade->out_cuts[rank] > largest)
+            return true;
+    return false;
+}
+
+/* Adds a message at `next` for each block that the meeting has not moved, and returns their end. To find a mismatch,
+ * every block gets one. */
 static struct message *list_messages(const coord_group *group, const struct all_to_all *plan, bool sends,
                                      struct message *next)
 {
     char *buffer = sends ? (char *)plan->trade.in : plan->trade.out;
     const size_t *cuts = sends ? plan->trade.in_cuts : plan->trade.out_cuts;
     for (int rank = 0; rank < group->size; rank++)
-        if (cuts[rank + 1] > cuts[rank] || plan->trade.balance != 0)
+        if (cuts[rank + 1] - cuts[rank] > largest_traded(group) || plan->trade.balance != 0)
             *next++ = (struct message){.sends = sends,
                                        .rank = rank,
                                        .tag = TAG_ALL_TO_ALL,
                                        .type = plan->type,
-                                       .count = (cuts[rank + 1] - cuts[rank]) / team_type_size(plan->type),
+                                       .count = (cuts[rank + 1] - cuts[rank]) / plan->element,
                                        .buffer = buffer + cuts[rank]};
     return next;
 }
@@ -119,12 +137,11 @@ static coord_status trade_messages(coord_group *group, const struct all_to_all *
     return status;
 }
 
-/* Sums the balances. Ranks that all share memory move their blocks in the same call. */
-static coord_status meet(coord_group *group, struct trade *trade, const atomic_bool *awaited, bool *has_moved)
+/* Sums the balances. The team moves what blocks it can in the same call. */
+static coord_status meet(coord_group *group, struct trade *trade, const atomic_bool *awaited)
 {
-    *has_moved = group->links.team && team_is_one_node(group->links.team);
     struct collective call = {.kind = COLLECTIVE_ALL_TO_ALL, .trade = trade, .awaited = awaited};
-    if (!*has_moved)
+    if (largest_traded(group) == 0)
         call = (struct collective){.kind = COLLECTIVE_ALLREDUCE,
                                    .purpose = "all_to_all",
                                    .in = &trade->balance,
@@ -138,12 +155,11 @@ static coord_status meet(coord_group *group, struct trade *trade, const atomic_b
 
 coord_status all_to_all_run(coord_group *group, struct all_to_all *plan, const atomic_bool *awaited)
 {
-    bool has_moved;
-    coord_status status = meet(group, &plan->trade, awaited, &has_moved);
+    coord_status status = meet(group, &plan->trade, awaited);
     if (status)
         return status;
     if (plan->trade.balance == 0)
-        return has_moved ? messages_prepare(group) : trade_messages(group, plan, awaited);
+        return has_blocks_left(group, &plan->trade) ? trade_messages(group, plan, awaited) : messages_prepare(group);
     /* Some pair's messages now name the mismatch. That pair never comes to the barrier, so all ranks fail. */
     const struct collective barrier = {.kind = COLLECTIVE_BARRIER, .purpose = "all_to_all", .awaited = awaited};
     status = trade_messages(group, plan, awaited);

@@ -109,6 +109,14 @@ ssize_t link_receive(struct link *link, struct iovec *parts, size_t count)
     return got == 0 ? -1 : got;
 }
 
+bool link_peek(struct link *link, void *to, size_t size)
+{
+    ssize_t got = recv(link->fd, to, size, MSG_PEEK);
+    if (got < 0)
+        note_failure(link);
+    return got == (ssize_t)size;
+}
+
 void link_send_message(struct link *link, const void *message)
 {
     struct iovec frame;

@@ -71,6 +71,9 @@ void link_close(struct link *link);
 ssize_t link_send(struct link *link, struct iovec *parts, size_t count);
 ssize_t link_receive(struct link *link, struct iovec *parts, size_t count);
 
+/* Copies the next `size` bytes, and leaves them to be received. False unless they have all arrived. */
+bool link_peek(struct link *link, void *to, size_t size);
+
 /* For a link that carries a few protobuf messages of up to LIMIT_GREETING bytes, and so is never full. A failure to
  * send shows on receiving. Receive until the result is not FRAME_READY; see frame_read. */
 void link_send_message(struct link *link, const void *message);

@@ -417,12 +417,13 @@ static void start(struct exchange *exchange, struct message *message)
     bool is_linked = partner != COORD_ANY_RANK && exchange->connections[partner].state == CONNECTION_OPEN;
     if (is_linked)
         write_packets(exchange, partner);
+    bool needs_link = !is_linked && partner != exchange->matching.rank;
     bool sleeps_for_good = exchange->next_check == NO_DEADLINE;
     if (sleeps_for_good)
         exchange->next_check = now + CHECK_MS;
-    if (!exchange->borrowed && (!is_linked || !exchange->watched || exchange->matching.partners[partner].outgoing))
+    if (!exchange->borrowed && (needs_link || !exchange->watched || exchange->matching.partners[partner].outgoing))
         return_links(exchange);
-    else if (!is_linked || sleeps_for_good)
+    else if (needs_link || sleeps_for_good)
         eventfd_write(exchange->bell, 1);
 }
 

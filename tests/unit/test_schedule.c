@@ -42,10 +42,11 @@ static coord_status count_step(void *context, const struct step *step)
 }
 
 /* Returns a hash of whom each node meets in its first steps. */
-static uint64_t check(enum collective_kind kind, enum algorithm algorithm, int nodes)
+static uint64_t check(enum collective_kind kind, enum algorithm algorithm, int nodes, bool hubs)
 {
     struct tally tally = {0};
     struct schedule schedule = {.kind = kind, .algorithm = algorithm, .nodes = nodes, .root = nodes - 1, .unit = 8};
+    schedule.hubs = hubs;
     schedule.take = count_step;
     schedule.context = &tally;
     tally.schedule = &schedule;
@@ -73,12 +74,14 @@ static uint64_t check(enum collective_kind kind, enum algorithm algorithm, int n
 START_TEST(messages_match_and_all_open_alike)
 {
     int nodes = _i > 1 ? _i : _i ? 65536 : 10000;
-    uint64_t opening = check(COLLECTIVE_BARRIER, ALGORITHM_BUTTERFLY, nodes);
-    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_REDUCE_SCATTER; kind++) {
-        ck_assert_uint_eq(check(kind, ALGORITHM_BUTTERFLY, nodes), opening);
+    uint64_t opening = check(COLLECTIVE_BARRIER, ALGORITHM_BUTTERFLY, nodes, false);
+    for (int kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_REDUCE; kind++) {
+        ck_assert_uint_eq(check(kind, ALGORITHM_BUTTERFLY, nodes, false), opening);
         if (_i > 1)
-            ck_assert_uint_eq(check(kind, ALGORITHM_RING, nodes), opening);
+            ck_assert_uint_eq(check(kind, ALGORITHM_RING, nodes, false), opening);
     }
+    for (int kind = COLLECTIVE_BARRIER; kind <= COLLECTIVE_SCATTER && schedule_has_hubs(nodes, 0); kind++)
+        check(kind, ALGORITHM_BUTTERFLY, nodes, true);
 }
 END_TEST
 
