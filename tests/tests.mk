@@ -11,6 +11,7 @@ TEST_JOBS ?= 4
 CHECK_PROGRAMS := $(patsubst %.c,$(B)/%,$(wildcard tests/unit/test_*.c tests/sim/test_*.c))
 $(CHECK_PROGRAMS): $(B)/%: $(B)/obj/%.o $(call objects,$(wildcard tests/support/check_*.c)) $(INTERNAL)
 	$(call say,LD) $(LINK) -o $@ $(filter %.o,$^) $(INTERNAL) $(CLIENT_LIBS) $(DAEMON_LIBS) $$($(PKG_CONFIG) --libs check)
+$(B)/tests/unit/test_cost: $(call objects,tests/support/walk.c)
 
 # Each C file beside the system tests is a worker that they start. It sees the library as a user's program does.
 SYSTEM_PROGRAMS := $(patsubst tests/system/%.c,$(B)/tests/%,$(wildcard tests/system/*.c))

@@ -1,16 +1,9 @@
-/* The algorithms between nodes, and the choice between them. */
+/* The algorithms between nodes. */
 #include "client/collective/schedule.h"
 
 #include "client/collective/tuning.h"
 
 #include <sys/param.h>
-
-static const struct ring_threshold *const RING_FROM[] = {
-    [COLLECTIVE_ALLREDUCE] = &TUNING.ring_allreduce,
-    [COLLECTIVE_BROADCAST] = &TUNING.ring_broadcast,
-    [COLLECTIVE_ALLGATHER] = &TUNING.ring_allgather,
-    [COLLECTIVE_REDUCE_SCATTER] = &TUNING.ring_reduce_scatter,
-};
 
 /* The core is the nodes that trade in the butterfly: the largest power of two of them. */
 static int core_size(int nodes)
@@ -44,18 +37,14 @@ static int fold_width(const struct schedule *schedule)
     return schedule->hubs ? 4 : 2;
 }
 
-enum algorithm schedule_choose(enum collective_kind kind, int nodes, size_t bytes)
-{
-    if (kind == COLLECTIVE_BARRIER || kind == COLLECTIVE_GATHER || kind == COLLECTIVE_SCATTER || nodes <= 2)
-        return ALGORITHM_BUTTERFLY;
-    uint64_t from = core_size(nodes) == nodes ? RING_FROM[kind]->power_of_two : RING_FROM[kind]->other;
-    return bytes / nodes >= from ? ALGORITHM_RING : ALGORITHM_BUTTERFLY;
-}
-
+/* A butterfly has two messages a level for each segment. So that a large one has no more messages for its bytes than a
+ * ring, its segments grow with its levels. */
 size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit)
 {
-    return algorithm == ALGORITHM_RING ? TUNING.ring_piece / unit * unit * nodes
-                                       : TUNING.butterfly_segment / unit * unit;
+    if (algorithm == ALGORITHM_RING)
+        return TUNING.ring_piece / unit * unit * nodes;
+    size_t levels = __builtin_ctz(core_size(nodes));
+    return MAX(TUNING.butterfly_segment, levels * TUNING.ring_piece) / unit * unit;
 }
 
 /* A gather doubles what a node has, from near partners to far ones, so it wants the core's nodes in order.

@@ -49,8 +49,6 @@ struct schedule {
     void *context;
 };
 
-enum algorithm schedule_choose(enum collective_kind kind, int nodes, size_t bytes);
-
 /* Whether the butterfly of a call on a whole buffer of `bytes` should have hubs. */
 bool schedule_has_hubs(int nodes, size_t bytes);
 

@@ -1,6 +1,7 @@
 /* Puts each collective together from the algorithms within a node and between nodes. */
 #include "client/collective/stages.h"
 
+#include "client/collective/cost.h"
 #include "client/collective/direct.h"
 #include "client/collective/local.h"
 #include "client/collective/narrow.h"
@@ -16,7 +17,7 @@ enum {
 static struct schedule plan(const struct team *team, enum collective_kind kind, size_t bytes)
 {
     return (struct schedule){.kind = kind,
-                             .algorithm = schedule_choose(kind, team->shape.nodes, bytes),
+                             .algorithm = cost_choose(kind, team->shape.nodes, bytes),
                              .hubs = schedule_has_hubs(team->shape.nodes, bytes),
                              .node = team->shape.node,
                              .nodes = team->shape.nodes,

@@ -1,6 +1,7 @@
 /* A team's life: opening, numbering its operations, and leaving. */
 #include "client/base/clock.h"
 #include "client/base/error.h"
+#include "client/collective/cost.h"
 #include "client/collective/local.h"
 #include "client/collective/narrow.h"
 #include "client/collective/stages.h"
@@ -159,7 +160,7 @@ char *team_route(const struct team *team, size_t bytes, char *out, size_t size)
         return out;
     struct collective sum = {.kind = COLLECTIVE_ALLREDUCE, .type = COORD_FLOAT32, .op = COORD_SUM};
     bool narrows = shape->narrows && narrow_applies(shape, &sum, bytes);
-    bool is_ring = schedule_choose(COLLECTIVE_ALLREDUCE, shape->nodes, bytes) == ALGORITHM_RING;
+    bool is_ring = cost_choose(COLLECTIVE_ALLREDUCE, shape->nodes, bytes) == ALGORITHM_RING;
     text_append(out, size, "%stcp (%s%s)", shape->local_size > 1 ? " + " : "", is_ring ? "ring" : "butterfly",
                 narrows ? ", bfloat16" : "");
     return out;

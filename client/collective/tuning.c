@@ -4,18 +4,14 @@
 
 #define KIB UINT64_C(1024)
 #define MIB (1024 * KIB)
-#define NEVER UINT64_MAX
 
 const struct tuning TUNING = {
     /* Raise it with any other change to what ranks send each other: a schedule, a struct, the library's own calls. */
     .link_format = 4,
 
-    /* The ring takes many more steps than the butterfly, but sends no node's whole buffer to another and back, and
-     * keeps each link busy one way. Among a power of two, the butterfly's allreduce sends no more than the ring's. */
-    .ring_allreduce = {NEVER, 128 * KIB},
-    .ring_broadcast = {256 * KIB, 256 * KIB},
-    .ring_allgather = {512 * KIB, 32 * KIB},
-    .ring_reduce_scatter = {512 * KIB, 32 * KIB},
+    /* Of one message, as the bytes that a link carries meanwhile: about 20 µs at 100 Gbit/s, or 80 µs at 25, as
+     * with TCP in a data centre. The algorithms are chosen for such a network; see cost.h. */
+    .latency = 256 * KIB,
     .halve_from = 32 * KIB,   /* below this, sending twice the bytes costs less than one more message */
     .ring_piece = 512 * KIB,  /* a message that is still in the cache when it is passed on */
     .butterfly_segment = MIB, /* what a node works on stays in the cache from level to level */

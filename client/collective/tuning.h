@@ -13,17 +13,12 @@ enum {
     TUNING_POST_PAYLOAD = 16 /* what is left of a post's cache line */
 };
 
-/* Bytes for each node from which the ring beats the butterfly, by whether the nodes are a power of two. */
-struct ring_threshold {
-    uint64_t power_of_two, other;
-};
-
 /* Every member is made of uint64_t, so that there is no padding. */
 struct tuning {
     uint64_t link_format;
 
     /* Between nodes. */
-    struct ring_threshold ring_allreduce, ring_broadcast, ring_allgather, ring_reduce_scatter;
+    uint64_t latency;
     uint64_t halve_from, ring_piece, butterfly_segment, stage_size, burst, arrival;
     uint64_t hubs_up_to, direct_from, parcel_up_to;
     uint64_t narrow_from, narrow_ring_nodes;

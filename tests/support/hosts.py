@@ -73,9 +73,9 @@ class Hosts:
     def ipv6(host: int) -> str:
         return f"fd77::{host}"
 
-    def shape(self, host: int, rate: str) -> None:
-        """Limits both directions of a host's link, as to "1gbit"."""
-        limit = f"root tbf rate {rate} burst 512kb latency 20ms"
+    def shape(self, host: int, rate: str, burst: str = "512kb", queue: str = "20ms") -> None:
+        """Limits both directions of a host's link, as to "1gbit". After a pause, `burst` passes at once."""
+        limit = f"root tbf rate {rate} burst {burst} latency {queue}"
         self.shell(host, f"tc qdisc replace dev eth0 {limit}")
         self._on_switch(f"tc qdisc replace dev p{host} {limit}")
 

@@ -1,5 +1,5 @@
 /* The bfloat16 wire format on real teams: its error, its repeatable bits, and what it leaves exact. */
-#include "client/collective/narrow.h"
+#include "client/collective/cost.h"
 #include "client/collective/tuning.h"
 #include "tests/support/check_team.h"
 
@@ -202,7 +202,7 @@ END_TEST
 static void sum_round_a_long_ring(struct member *member)
 {
     size_t count = 1 << 16;
-    while (schedule_choose(COLLECTIVE_ALLREDUCE, member->size, count * sizeof(float)) != ALGORITHM_RING)
+    while (cost_choose(COLLECTIVE_ALLREDUCE, member->size, count * sizeof(float)) != ALGORITHM_RING)
         count += count / 4;
     float *sums = inputs(member->rank, count);
     make(member, sum_of(COLLECTIVE_ALLREDUCE, sums, sums, count));
