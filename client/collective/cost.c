@@ -121,6 +121,10 @@ enum algorithm cost_choose(enum collective_kind kind, int nodes, size_t bytes)
                     kind == COLLECTIVE_REDUCE_SCATTER;
     if (!has_ring || nodes <= 2)
         return ALGORITHM_BUTTERFLY;
+    /* Among a power of two, the ring's allreduce saves no bytes, and only the few messages that larger segments would.
+     * The butterfly waits on fewer nodes in a row, and rounds less often. */
+    if (kind == COLLECTIVE_ALLREDUCE && butterfly_of(nodes).outer == 0)
+        return ALGORITHM_BUTTERFLY;
     uint64_t ring = cost_with_copies(kind, ALGORITHM_RING, nodes, bytes);
     return ring < cost_with_copies(kind, ALGORITHM_BUTTERFLY, nodes, bytes) ? ALGORITHM_RING : ALGORITHM_BUTTERFLY;
 }

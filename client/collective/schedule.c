@@ -37,14 +37,14 @@ static int fold_width(const struct schedule *schedule)
     return schedule->hubs ? 4 : 2;
 }
 
-/* A butterfly has two messages a level for each segment. So that a large one has no more messages for its bytes than a
- * ring, its segments grow with its levels. */
+/* A butterfly has two messages a level for each segment. So that latency does not rule a large one, its segments
+ * grow with its levels from 16 nodes on. */
 size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit)
 {
     if (algorithm == ALGORITHM_RING)
         return TUNING.ring_piece / unit * unit * nodes;
     size_t levels = __builtin_ctz(core_size(nodes));
-    return MAX(TUNING.butterfly_segment, levels * TUNING.ring_piece) / unit * unit;
+    return TUNING.butterfly_segment * MAX(levels / 2, 1) / unit * unit;
 }
 
 /* A gather doubles what a node has, from near partners to far ones, so it wants the core's nodes in order.
