@@ -7,10 +7,11 @@ RELEASE_TREES := $(RELEASED_COMMITS:%=build/releases/%)
 
 compat-releases: $(RELEASE_TREES:%=%/built)
 
+# They are compiled without optimisation, to save time.
 build/releases/%/built:
 	@git cat-file -e '$*^{commit}' || { echo 'Release $* is not in this clone; try git fetch --unshallow' >&2; exit 1; }
 	$(call say,GIT) git archive $* | tar -x -C $(@D)
-	@$(MAKE) -s -C $(@D) VARIANT= WERROR= all python build/tests/survivor >/dev/null
+	@$(MAKE) -s -C $(@D) VARIANT= WERROR= CFLAGS=-O0 all python build/tests/survivor >/dev/null
 	@$(CC) -pthread -o $(@D)/build/tests/survivor-static $(@D)/build/obj/tests/system/survivor.o \
 	    $(@D)/build/lib/libcoordclient.a $(CLIENT_LIBS)
 	@touch $@
