@@ -1,4 +1,4 @@
-/* The kernels for any processor: SSE2 on x86-64, NEON on Arm. */
+/* The kernels for any processor, in whatever vectors the compiler has for it: SSE2 on x86-64. */
 #define VECTOR 16
 #define TARGET
 #define KERNELS kernels_plain

@@ -69,6 +69,9 @@ void reduction_choose(struct reduction *reduction, const struct collective *call
         reduction->kernel = kernels_avx2[call->type][call->op];
         weigh = kernels_avx2_weighing[call->type];
     }
+#elif defined(__aarch64__)
+    reduction->kernel = kernels_neon[call->type][call->op];
+    weigh = kernels_neon_weighing[call->type];
 #endif
     reduction->weigh = call->factor != 0 ? weigh : NULL;
     reduction->factor = call->factor;

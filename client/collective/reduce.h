@@ -13,12 +13,14 @@ enum {
 typedef void reduce_kernel(char *out, char *copy, const char *const *inputs, int count, size_t bytes);
 typedef void weighing_kernel(char *out, char *copy, const char *sum, const char *in, double factor, size_t bytes);
 
-/* The same kernels for any processor, and for those with AVX2, FMA and F16C. NULL for COORD_CUSTOM, and where the type
- * lacks the operation. */
+/* The same kernels for any processor, for those with AVX2, FMA and F16C, and for 64-bit Arm. NULL for COORD_CUSTOM,
+ * and where the type lacks the operation. */
 extern reduce_kernel *const kernels_plain[REDUCE_TYPES][REDUCE_OPS];
 extern reduce_kernel *const kernels_avx2[REDUCE_TYPES][REDUCE_OPS];
+extern reduce_kernel *const kernels_neon[REDUCE_TYPES][REDUCE_OPS];
 extern weighing_kernel *const kernels_plain_weighing[REDUCE_TYPES];
 extern weighing_kernel *const kernels_avx2_weighing[REDUCE_TYPES];
+extern weighing_kernel *const kernels_neon_weighing[REDUCE_TYPES];
 
 struct reduction {
     reduce_kernel *kernel; /* NULL for the caller's function */

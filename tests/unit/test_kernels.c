@@ -1,5 +1,6 @@
 /* The reduction kernels against scalar arithmetic, on the values where floats are awkward. */
 #include "client/collective/reduce.h"
+#include "proto/base/text.h"
 #include "tests/support/check_team.h"
 
 #include <fenv.h>
@@ -147,6 +148,33 @@ START_TEST(a_weighted_float_is_rounded_once)
 }
 END_TEST
 
+/* Random bits, so there are NaNs with payloads, subnormal numbers and sums that round. The digests are x86-64's. */
+START_TEST(every_architecture_gives_the_same_bits)
+{
+    static uint64_t random[3][VALUES], out[VALUES];
+    for (int i = 0; i < 3 * VALUES; i++)
+        random[i / VALUES][i % VALUES] = scramble(i);
+    const char *inputs[] = {(char *)random[0], (char *)random[1], (char *)random[2]};
+    uint64_t folded = TEXT_HASH_START, weighted = TEXT_HASH_START;
+    for (int type = 0; type < REDUCE_TYPES; type++)
+        for (int op = 0; op < REDUCE_OPS; op++)
+            for (int count = 2; count <= 3 && kernels_plain[type][op]; count++) {
+                chosen_kernel(type, op)((char *)out, NULL, inputs, count, sizeof out);
+                folded = text_hash(folded, out, sizeof out);
+            }
+    ck_assert_uint_eq(folded, UINT64_C(0x69862d402e894bdc));
+
+    struct reduction chosen;
+    for (int i = 0; i < 2; i++) {
+        reduction_choose(&chosen, &(struct collective){.type = i ? COORD_FLOAT32 : COORD_FLOAT64, .factor = 1.0 / 3});
+        reduce_weighted(&chosen, (char *)out, NULL, inputs[0], inputs[1], sizeof out);
+        weighted = text_hash(weighted, out, sizeof out);
+    }
+    bool has_multiply_add = chosen.weigh != kernels_plain_weighing[COORD_FLOAT32];
+    ck_assert_uint_eq(weighted, has_multiply_add ? UINT64_C(0x01ceec01ec0a72a3) : UINT64_C(0xfb378f15cded6a15));
+}
+END_TEST
+
 Suite *suite(void)
 {
     Suite *suite = suite_create("kernels");
@@ -154,6 +182,7 @@ Suite *suite(void)
     tcase_add_loop_test(kernels, floats_match_scalar_arithmetic, 0, COUNT(FORMATS));
     tcase_add_loop_test(kernels, processors_agree_at_every_length, 0, REDUCE_TYPES);
     tcase_add_loop_test(kernels, a_weighted_float_is_rounded_once, 0, 2);
+    tcase_add_test(kernels, every_architecture_gives_the_same_bits);
     suite_add_tcase(suite, kernels);
     return suite;
 }
