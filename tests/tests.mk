@@ -26,9 +26,12 @@ PYTEST = COORD_BUILD=$(abspath $(B)) PYTHONPATH=$(abspath $(GEN)):$(abspath test
 
 test-programs: all build/data/test.csv $(SYSTEM_PROGRAMS) $(GEN)/proto/coord_pb2.py
 
+# $1, if given, goes before the program.
+run_suite = @$1 $< >$<.log 2>&1 && echo "  PASS $< ($$(grep -o 'Checks: [0-9]*' $<.log))" || { cat $<.log; exit 1; }
+
 test-unit: $(CHECK_PROGRAMS:%=%.run)
 $(CHECK_PROGRAMS:%=%.run): %.run: %
-	@$< >$<.log 2>&1 && echo "  PASS $< ($$(grep -o 'Checks: [0-9]*' $<.log))" || { cat $<.log; exit 1; }
+	$(call run_suite)
 
 test-system: test-programs
 	$(PYTEST) -n $(TEST_JOBS) tests/system

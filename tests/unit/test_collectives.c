@@ -461,6 +461,7 @@ Suite *suite(void)
     tcase_add_test(sizes, large_outputs_arrive_whole);
     tcase_add_loop_test(sizes, extra_memory_is_bounded, 0, 2);
     tcase_add_loop_test(many, works_with_256_ranks, 0, 2);
+    tcase_set_tags(many, "native"); /* too slow under an emulator */
     suite_add_tcase(suite, results);
     suite_add_tcase(suite, sizes);
     suite_add_tcase(suite, many);

@@ -463,12 +463,15 @@ Suite *suite(void)
     tcase_add_test(links, a_stranger_of_another_version_does_no_harm);
     tcase_add_loop_test(links, a_paced_link_is_written_in_bursts, 0, 5);
     tcase_add_loop_test(links, a_reset_is_told_from_a_close, 0, 2);
-    tcase_add_loop_test(links, only_a_host_that_does_not_answer_is_silent, 0, 3);
-    tcase_add_test(links, a_peer_that_has_closed_its_end_is_never_silent);
     tcase_add_test(links, the_alarm_ends_the_wait);
     tcase_add_test(links, ports_stay_in_their_range);
     tcase_add_test(links, shared_memory_is_sealed);
     tcase_add_test(links, a_file_size_limit_raises_no_signal);
     suite_add_tcase(suite, links);
+    TCase *silence = tcase_create("silence");
+    tcase_set_tags(silence, "native"); /* qemu passes on only the first four bytes of TCP_INFO */
+    tcase_add_loop_test(silence, only_a_host_that_does_not_answer_is_silent, 0, 3);
+    tcase_add_test(silence, a_peer_that_has_closed_its_end_is_never_silent);
+    suite_add_tcase(suite, silence);
     return suite;
 }
