@@ -405,8 +405,9 @@ static void return_links(struct exchange *exchange)
     eventfd_write(exchange->bell, 1);
 }
 
-/* Writes the first packet itself, and wakes the thread only if that has something new to wait for. */
-static void start(struct exchange *exchange, struct message *message)
+/* Wakes the thread only if that has something new to wait for. A borrower with several messages does not write at once:
+ * it reads first, so that its answers share a write with its offers. */
+static void start(struct exchange *exchange, struct message *message, bool writes)
 {
     int partner = message_partner(message);
     int64_t now = clock_ms();
@@ -415,7 +416,7 @@ static void start(struct exchange *exchange, struct message *message)
         return;
     note_failure(exchange, matching_start(&exchange->matching, message)); /* after which `message` may be gone */
     bool is_linked = partner != COORD_ANY_RANK && exchange->connections[partner].state == CONNECTION_OPEN;
-    if (is_linked)
+    if (is_linked && writes)
         write_packets(exchange, partner);
     bool needs_link = !is_linked && partner != exchange->matching.rank;
     bool sleeps_for_good = exchange->next_check == NO_DEADLINE;
@@ -438,7 +439,7 @@ coord_status exchange_start(struct exchange *exchange, struct message *message)
             fail(COORD_ERR_LIMIT, "this worker is at the limit of %d sends and receives at a time: wait for some first",
                  LIMIT_MESSAGES);
     else
-        start(exchange, message);
+        start(exchange, message, true);
     pthread_mutex_unlock(&exchange->lock);
     pthread_cond_broadcast(&exchange->changed);
     return status;
@@ -524,7 +525,7 @@ coord_status exchange_run(struct exchange *exchange, struct message *messages, s
     for (size_t i = 0; i < count; i++) {
         messages[i].ended = count_down;
         messages[i].context = &batch;
-        start(exchange, &messages[i]);
+        start(exchange, &messages[i], count == 1 || !borrows);
     }
     pthread_cond_broadcast(&exchange->changed);
     if (borrows)
