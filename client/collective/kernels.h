@@ -164,31 +164,39 @@ INLINE f64 scale_f64(f64 a, double factor)
     return a * factor;
 }
 
+/* Like KERNEL, it takes two vectors at a time, and has a loop of its own for each usual case. */
 #define WEIGHING_KERNEL(type) \
-    INLINE void weigh_##type##_vector(char *out, char *copy, const char *sum, const char *in, double factor, \
-                                      size_t at, size_t bytes) \
+    INLINE void weigh_##type##_pair(char *out, char *copy, const char *sum, const char *in, double factor, size_t at, \
+                                    size_t first, size_t second) \
     { \
-        type a = {0}, b = {0}; \
-        memcpy(&a, in + at, bytes); \
-        a = scale_##type(a, factor); \
+        type x = {0}, y = {0}, a = {0}, b = {0}; \
+        memcpy(&x, in + at, first); \
+        memcpy(&y, in + at + first, second); \
+        x = scale_##type(x, factor); \
+        y = scale_##type(y, factor); \
         if (sum) { \
-            memcpy(&b, sum + at, bytes); \
-            a = settle_##type(b + a); \
+            memcpy(&a, sum + at, first); \
+            memcpy(&b, sum + at + first, second); \
+            x = settle_##type(a + x); \
+            y = settle_##type(b + y); \
         } \
-        memcpy(out + at, &a, bytes); \
-        if (copy) \
-            memcpy(copy + at, &a, bytes); \
+        memcpy(out + at, &x, first); \
+        memcpy(out + at + first, &y, second); \
+        if (copy) { \
+            memcpy(copy + at, &x, first); \
+            memcpy(copy + at + first, &y, second); \
+        } \
     } \
     static TARGET void weigh_##type(char *out, char *copy, const char *sum, const char *in, double factor, \
                                     size_t bytes) \
     { \
         size_t at = 0; \
-        for (; bytes - at >= 2 * VECTOR; at += 2 * VECTOR) { \
-            weigh_##type##_vector(out, copy, sum, in, factor, at, VECTOR); \
-            weigh_##type##_vector(out, copy, sum, in, factor, at + VECTOR, VECTOR); \
-        } \
-        for (; at < bytes; at += VECTOR) \
-            weigh_##type##_vector(out, copy, sum, in, factor, at, bytes - at < VECTOR ? bytes - at : VECTOR); \
+        for (; !sum && !copy && bytes - at >= 2 * sizeof(type); at += 2 * sizeof(type)) \
+            weigh_##type##_pair(out, NULL, NULL, in, factor, at, sizeof(type), sizeof(type)); \
+        for (; sum && bytes - at >= 2 * sizeof(type); at += 2 * sizeof(type)) \
+            weigh_##type##_pair(out, copy, sum, in, factor, at, sizeof(type), sizeof(type)); \
+        for (; at < bytes; at += sizeof(type)) \
+            weigh_##type##_pair(out, copy, sum, in, factor, at, bytes - at < sizeof(type) ? bytes - at : sizeof(type), 0); \
     }
 
 WEIGHING_KERNEL(f32)
