@@ -130,22 +130,6 @@ FLOAT_KERNELS(bf16, half, widen_bf16, narrow_bf16)
 FLOAT_KERNELS(f32, f32, SAME, settle_f32)
 FLOAT_KERNELS(f64, f64, SAME, settle_f64)
 
-#define NUMERIC_OPS(arithmetic, order) \
-    [COORD_SUM] = sum_##arithmetic, [COORD_PRODUCT] = product_##arithmetic, [COORD_MIN] = min_##order, \
-    [COORD_MAX] = max_##order
-
-#define INTEGER_OPS(bits, order) \
-    NUMERIC_OPS(u##bits, order), [COORD_BIT_AND] = bit_and, [COORD_BIT_OR] = bit_or, [COORD_BIT_XOR] = bit_xor, \
-                                 [COORD_LOGICAL_AND] = logical_and_u##bits, [COORD_LOGICAL_OR] = logical_or_u##bits, \
-                                 [COORD_LOGICAL_XOR] = logical_xor_u##bits
-
-reduce_kernel *const KERNELS[REDUCE_TYPES][REDUCE_OPS] = {
-    [COORD_INT8] = {INTEGER_OPS(8, i8)},       [COORD_UINT8] = {INTEGER_OPS(8, u8)},
-    [COORD_INT32] = {INTEGER_OPS(32, i32)},    [COORD_UINT32] = {INTEGER_OPS(32, u32)},
-    [COORD_INT64] = {INTEGER_OPS(64, i64)},    [COORD_UINT64] = {INTEGER_OPS(64, u64)},
-    [COORD_FLOAT16] = {NUMERIC_OPS(f16, f16)}, [COORD_BFLOAT16] = {NUMERIC_OPS(bf16, bf16)},
-    [COORD_FLOAT32] = {NUMERIC_OPS(f32, f32)}, [COORD_FLOAT64] = {NUMERIC_OPS(f64, f64)}};
-
 /* A factor such as 1/3, rounded to 32 bits, would make every product err the same way. So it is split in two, which is
  * several times faster than to widen the numbers. Both parts are above 0, or an infinity would give NaN. */
 INLINE f32 scale_f32(f32 a, double factor)
@@ -196,13 +180,30 @@ INLINE f64 scale_f64(f64 a, double factor)
         for (; sum && bytes - at >= 2 * sizeof(type); at += 2 * sizeof(type)) \
             weigh_##type##_pair(out, copy, sum, in, factor, at, sizeof(type), sizeof(type)); \
         for (; at < bytes; at += sizeof(type)) \
-            weigh_##type##_pair(out, copy, sum, in, factor, at, bytes - at < sizeof(type) ? bytes - at : sizeof(type), 0); \
+            weigh_##type##_pair(out, copy, sum, in, factor, at, bytes - at < sizeof(type) ? bytes - at : sizeof(type), \
+                                0); \
     }
 
 WEIGHING_KERNEL(f32)
 WEIGHING_KERNEL(f64)
 
-#define WEIGHING_TABLE_OF(kernels) kernels##_weighing
-#define WEIGHING_TABLE(kernels) WEIGHING_TABLE_OF(kernels)
-weighing_kernel *const WEIGHING_TABLE(KERNELS)[REDUCE_TYPES] = {
-    [COORD_FLOAT32] = weigh_f32, [COORD_FLOAT64] = weigh_f64};
+#define NUMERIC_OPS(arithmetic, order) \
+    [COORD_SUM] = sum_##arithmetic, [COORD_PRODUCT] = product_##arithmetic, [COORD_MIN] = min_##order, \
+    [COORD_MAX] = max_##order
+
+#define INTEGER_OPS(bits, order) \
+    NUMERIC_OPS(u##bits, order), [COORD_BIT_AND] = bit_and, [COORD_BIT_OR] = bit_or, [COORD_BIT_XOR] = bit_xor, \
+                                 [COORD_LOGICAL_AND] = logical_and_u##bits, [COORD_LOGICAL_OR] = logical_or_u##bits, \
+                                 [COORD_LOGICAL_XOR] = logical_xor_u##bits
+
+const struct kernels KERNELS = {.reduce = {[COORD_INT8] = {INTEGER_OPS(8, i8)},
+                                           [COORD_UINT8] = {INTEGER_OPS(8, u8)},
+                                           [COORD_INT32] = {INTEGER_OPS(32, i32)},
+                                           [COORD_UINT32] = {INTEGER_OPS(32, u32)},
+                                           [COORD_INT64] = {INTEGER_OPS(64, i64)},
+                                           [COORD_UINT64] = {INTEGER_OPS(64, u64)},
+                                           [COORD_FLOAT16] = {NUMERIC_OPS(f16, f16)},
+                                           [COORD_BFLOAT16] = {NUMERIC_OPS(bf16, bf16)},
+                                           [COORD_FLOAT32] = {NUMERIC_OPS(f32, f32)},
+                                           [COORD_FLOAT64] = {NUMERIC_OPS(f64, f64)}},
+                                .weigh = {[COORD_FLOAT32] = weigh_f32, [COORD_FLOAT64] = weigh_f64}};

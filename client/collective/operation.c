@@ -82,7 +82,8 @@ static const char *sign_reduction(const struct collective *call, size_t element,
         return "the operation is not a coord_op";
     signature->op = call->op;
     if (call->op != COORD_CUSTOM)
-        return kernels_plain[call->type][call->op] ? NULL : "a bitwise or logical operation needs an integer type";
+        return kernels_plain.reduce[call->type][call->op] ? NULL
+                                                          : "a bitwise or logical operation needs an integer type";
     if (!call->reducer)
         return "COORD_CUSTOM needs a function from coord_set_reducer";
     if (call->unit == 0 || call->unit > REDUCE_LARGEST_UNIT / element)

@@ -38,17 +38,26 @@ enum {
 #endif
 
 enum {
+    WIDEST_KERNELS_FROM = 1024, /* bytes; below this the padding of a last, partial vector costs more than they save */
     CUSTOM_BLOCK = 4 * REDUCE_LARGEST_UNIT /* stays in the first cache, and fits on any thread's stack */
 };
 
-bool reduce_has_avx2(void)
+int kernels_usable(const struct kernels *usable[MOST_USABLE_KERNELS])
 {
+    int count = 0;
+    usable[count++] = &kernels_plain;
 #if defined(__x86_64__)
     /* F16C is older, and every processor with AVX2 has it. */
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-    return false;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        usable[count++] = &kernels_avx2;
+    /* Those from before VBMI2 lower their clock for AVX-512, which would slow the whole program. */
+    if (__builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        usable[count++] = &kernels_avx512;
+#elif defined(__aarch64__)
+    usable[count++] = &kernels_neon;
 #endif
+    return count;
 }
 
 void reduction_choose(struct reduction *reduction, const struct collective *call)
@@ -62,18 +71,12 @@ void reduction_choose(struct reduction *reduction, const struct collective *call
         return;
     }
     reduction->widens = call->type == COORD_FLOAT16 || call->type == COORD_BFLOAT16;
-    reduction->kernel = kernels_plain[call->type][call->op];
-    weighing_kernel *weigh = kernels_plain_weighing[call->type];
-#if defined(__x86_64__)
-    if (reduce_has_avx2()) {
-        reduction->kernel = kernels_avx2[call->type][call->op];
-        weigh = kernels_avx2_weighing[call->type];
-    }
-#elif defined(__aarch64__)
-    reduction->kernel = kernels_neon[call->type][call->op];
-    weigh = kernels_neon_weighing[call->type];
-#endif
-    reduction->weigh = call->factor != 0 ? weigh : NULL;
+    const struct kernels *usable[MOST_USABLE_KERNELS];
+    int count = kernels_usable(usable);
+    bool is_too_wide = count == MOST_USABLE_KERNELS && call->count * element < WIDEST_KERNELS_FROM;
+    const struct kernels *fastest = usable[count - 1 - is_too_wide];
+    reduction->kernel = fastest->reduce[call->type][call->op];
+    reduction->weigh = call->factor != 0 ? fastest->weigh[call->type] : NULL;
     reduction->factor = call->factor;
 }
 

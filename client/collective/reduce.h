@@ -13,14 +13,21 @@ enum {
 typedef void reduce_kernel(char *out, char *copy, const char *const *inputs, int count, size_t bytes);
 typedef void weighing_kernel(char *out, char *copy, const char *sum, const char *in, double factor, size_t bytes);
 
-/* The same kernels for any processor, for those with AVX2, FMA and F16C, and for 64-bit Arm. NULL for COORD_CUSTOM,
- * and where the type lacks the operation. */
-extern reduce_kernel *const kernels_plain[REDUCE_TYPES][REDUCE_OPS];
-extern reduce_kernel *const kernels_avx2[REDUCE_TYPES][REDUCE_OPS];
-extern reduce_kernel *const kernels_neon[REDUCE_TYPES][REDUCE_OPS];
-extern weighing_kernel *const kernels_plain_weighing[REDUCE_TYPES];
-extern weighing_kernel *const kernels_avx2_weighing[REDUCE_TYPES];
-extern weighing_kernel *const kernels_neon_weighing[REDUCE_TYPES];
+/* NULL for COORD_CUSTOM, and where the type lacks the operation. */
+struct kernels {
+    reduce_kernel *reduce[REDUCE_TYPES][REDUCE_OPS];
+    weighing_kernel *weigh[REDUCE_TYPES];
+};
+
+/* The same kernels for several kinds of processor. A build has the first, and those of its own architecture. */
+extern const struct kernels kernels_plain, kernels_avx2, kernels_avx512, kernels_neon;
+
+enum {
+    MOST_USABLE_KERNELS = 3
+};
+
+/* Lists those that this processor can run, from the slowest to the fastest, and returns their number. */
+int kernels_usable(const struct kernels *usable[MOST_USABLE_KERNELS]);
 
 struct reduction {
     reduce_kernel *kernel; /* NULL for the caller's function */
@@ -32,8 +39,6 @@ struct reduction {
     weighing_kernel *weigh; /* NULL unless the call has a factor */
     double factor;
 };
-
-bool reduce_has_avx2(void);
 
 /* The call's arguments must be valid. */
 void reduction_choose(struct reduction *reduction, const struct collective *call);

@@ -87,20 +87,20 @@ static void check_kernel(const struct format *format, coord_op op, reduce_kernel
     free(memory);
 }
 
-static reduce_kernel *chosen_kernel(coord_type type, coord_op op)
+/* Those under test: each that this processor can run, in turn. */
+static const struct kernels *kernels_of(int turn)
 {
-    struct reduction reduction;
-    reduction_choose(&reduction, &(struct collective){.type = type, .op = op});
-    return reduction.kernel;
+    const struct kernels *usable[MOST_USABLE_KERNELS];
+    int count = kernels_usable(usable);
+    return usable[turn % count];
 }
 
 START_TEST(floats_match_scalar_arithmetic)
 {
     const struct format *format = &FORMATS[_i];
-    for (int op = 0; op < COORD_CUSTOM; op++) {
-        check_kernel(format, op, kernels_plain[format->type][op], 2 + op % 2);
-        check_kernel(format, op, chosen_kernel(format->type, op), 3 - op % 2);
-    }
+    for (int op = 0; op < COORD_CUSTOM; op++)
+        for (int turn = 0; turn < MOST_USABLE_KERNELS; turn++)
+            check_kernel(format, op, kernels_of(turn)->reduce[format->type][op], 2 + (op + turn) % 2);
 }
 END_TEST
 
@@ -111,16 +111,18 @@ START_TEST(processors_agree_at_every_length)
         random[i / 24][i % 24] = scramble(i);
     const char *inputs[] = {(char *)random[0], (char *)random[1], (char *)random[2]};
     for (int op = 0; op < REDUCE_OPS; op++) {
-        if (!kernels_plain[_i][op])
+        if (!kernels_plain.reduce[_i][op])
             continue;
         char whole[sizeof random[0]];
-        kernels_plain[_i][op](whole, NULL, inputs, 3, sizeof whole);
+        kernels_plain.reduce[_i][op](whole, NULL, inputs, 3, sizeof whole);
         for (size_t bytes = 0; bytes < sizeof whole; bytes += team_type_size(_i)) {
-            char plain[sizeof whole] = {0}, chosen[sizeof whole] = {0};
-            kernels_plain[_i][op](plain, NULL, inputs, 3, bytes);
-            chosen_kernel(_i, op)(chosen, NULL, inputs, 3, bytes);
-            require(memcmp(plain, whole, bytes) == 0 && plain[bytes] == 0 && memcmp(plain, chosen, sizeof plain) == 0,
-                    "type %d, op %d, %zu bytes", _i, op, bytes);
+            char expected[sizeof whole] = {0};
+            memcpy(expected, whole, bytes);
+            for (int turn = 0; turn < MOST_USABLE_KERNELS; turn++) {
+                char out[sizeof whole] = {0};
+                kernels_of(turn)->reduce[_i][op](out, NULL, inputs, 3, bytes);
+                require(memcmp(out, expected, sizeof out) == 0, "type %d, op %d, %zu bytes", _i, op, bytes);
+            }
         }
     }
 }
@@ -129,15 +131,13 @@ END_TEST
 /* Within half a place of the exact product, and the least bit more; infinities and zeros keep their signs. */
 START_TEST(a_weighted_float_is_rounded_once)
 {
-    weighing_kernel *weigh = kernels_plain_weighing[COORD_FLOAT32];
-    struct reduction chosen;
-    reduction_choose(&chosen, &(struct collective){.type = COORD_FLOAT32, .factor = 1});
+    weighing_kernel *weigh = kernels_of(_i)->weigh[COORD_FLOAT32];
     const double factors[] = {1.0 / 3, 0.5, 0.1, 1 - 0x1p-40, COLLECTIVE_LEAST_FACTOR};
     float in[1001] = {INFINITY, -INFINITY, -0.0F, 0, FLT_MAX}, out[COUNT(in)];
     for (int i = 5; i < COUNT(in); i++)
         in[i] = (float)(int32_t)scramble(i) / 1024;
     for (int f = 0; f < COUNT(factors); f++) {
-        (_i ? chosen.weigh : weigh)((char *)out, NULL, NULL, (char *)in, factors[f], sizeof in);
+        weigh((char *)out, NULL, NULL, (char *)in, factors[f], sizeof in);
         for (int i = 0; i < COUNT(in); i++) {
             double exact = in[i] * factors[f], least_error = fabs((float)exact - exact);
             bool is_right = out[i] == exact || fabs(out[i] - exact) <= least_error + fabs(exact) * 0x1p-44;
@@ -158,19 +158,18 @@ START_TEST(every_architecture_gives_the_same_bits)
     uint64_t folded = TEXT_HASH_START, weighted = TEXT_HASH_START;
     for (int type = 0; type < REDUCE_TYPES; type++)
         for (int op = 0; op < REDUCE_OPS; op++)
-            for (int count = 2; count <= 3 && kernels_plain[type][op]; count++) {
-                chosen_kernel(type, op)((char *)out, NULL, inputs, count, sizeof out);
+            for (int count = 2; count <= 3 && kernels_plain.reduce[type][op]; count++) {
+                kernels_of(_i)->reduce[type][op]((char *)out, NULL, inputs, count, sizeof out);
                 folded = text_hash(folded, out, sizeof out);
             }
     ck_assert_uint_eq(folded, UINT64_C(0x69862d402e894bdc));
 
-    struct reduction chosen;
     for (int i = 0; i < 2; i++) {
-        reduction_choose(&chosen, &(struct collective){.type = i ? COORD_FLOAT32 : COORD_FLOAT64, .factor = 1.0 / 3});
-        reduce_weighted(&chosen, (char *)out, NULL, inputs[0], inputs[1], sizeof out);
+        kernels_of(_i)->weigh[i ? COORD_FLOAT32 : COORD_FLOAT64]((char *)out, NULL, inputs[0], inputs[1], 1.0 / 3,
+                                                                 sizeof out);
         weighted = text_hash(weighted, out, sizeof out);
     }
-    bool has_multiply_add = chosen.weigh != kernels_plain_weighing[COORD_FLOAT32];
+    bool has_multiply_add = kernels_of(_i) != &kernels_plain;
     ck_assert_uint_eq(weighted, has_multiply_add ? UINT64_C(0x01ceec01ec0a72a3) : UINT64_C(0xfb378f15cded6a15));
 }
 END_TEST
@@ -181,8 +180,8 @@ Suite *suite(void)
     TCase *kernels = tcase_create("kernels");
     tcase_add_loop_test(kernels, floats_match_scalar_arithmetic, 0, COUNT(FORMATS));
     tcase_add_loop_test(kernels, processors_agree_at_every_length, 0, REDUCE_TYPES);
-    tcase_add_loop_test(kernels, a_weighted_float_is_rounded_once, 0, 2);
-    tcase_add_test(kernels, every_architecture_gives_the_same_bits);
+    tcase_add_loop_test(kernels, a_weighted_float_is_rounded_once, 0, MOST_USABLE_KERNELS);
+    tcase_add_loop_test(kernels, every_architecture_gives_the_same_bits, 0, MOST_USABLE_KERNELS);
     suite_add_tcase(suite, kernels);
     return suite;
 }
