@@ -13,7 +13,7 @@ arm-tools:
 	@tests/arm/unpack-tools $(ARM_TREE) $(ARM_COMPILER) $(ARM_LIBRARIES:%=%:arm64)
 
 # The longest come first, so that the cores finish together.
-ARM_SUITES := collectives team_faults narrow link kernels schedule
+ARM_SUITES := collectives team_faults narrow between_nodes link kernels schedule
 ARM_HOST = $(ARM_TREE)/host/usr
 
 test-arm: arm-tools
