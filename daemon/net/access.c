@@ -1,6 +1,5 @@
 #include "daemon/net/access.h"
 
-#include "daemon/net/tls_stream.h"
 #include "proto/base/key.h"
 
 #include <errno.h>
@@ -56,8 +55,7 @@ static enum code check_local_peer(struct conn *conn, const char **why)
 
 enum code access_check(struct conn *conn, const uint8_t header[FRAME_HEADER], const char **why)
 {
-    if (conn->tls) {
-        snprintf(conn->caller.user, sizeof conn->caller.user, "%s", tls_stream_user(conn->tls));
+    if (conn->ssl) { /* the handshake has set the caller's name */
         conn->caller.is_admin = !*conn->caller.user;
         return 0;
     }

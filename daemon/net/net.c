@@ -1,23 +1,23 @@
 /* A connection's bytes pass through three buffers: `in` until they make a message, `held` until the core's records are
- * on disk, and `out` until the peer takes them. Under TLS only `out` is encrypted. An idle connection's buffers are
- * empty and hold no memory. */
+ * on disk, and `out` until the peer takes them. An idle connection's buffers are empty and hold no memory. */
 #include "daemon/net/net.h"
 
 #include "daemon/base/log.h"
 #include "daemon/base/system.h"
 #include "daemon/net/old_keys.h"
-#include "daemon/net/tls_stream.h"
+#include "proto/base/tls.h"
 #include "proto/limits.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <openssl/err.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 #include <utlist.h>
 
 enum {
-    READ_SIZE = 64 << 10,          /* one turn's share */
+    READ_SIZE = 64 << 10,          /* one turn's share; holds a whole TLS record, so none waits unseen in OpenSSL */
     BACKLOG_PAUSE = 64 << 10,      /* with this much unsent, a peer's further requests wait */
     BACKLOG_MAX = 2 * LIMIT_FRAME, /* news does not wait, so a peer this far behind is cut off */
     GREETING_MS = 10000,           /* enough for a handshake with several lost packets */
@@ -26,6 +26,7 @@ enum {
     KEEPALIVE_MAX_S = 32767,       /* Linux's limit */
     PROBE_S = 1,                   /* the least that TCP allows; a host that has rebooted answers with a reset */
     IDLE_MEMORY = 2048 + CORE_FREE_BUFFER, /* a connection's structs, events and free buffer */
+    TLS_MEMORY = 32 << 10,                 /* OpenSSL's state, with a record under way */
     HANDSHAKES_A_TURN = 256, /* each holds tens of KiB until it ends; with fewer, the turns' own cost would show */
 };
 
@@ -62,7 +63,7 @@ static void conn_free(struct conn *conn)
         if (buffers[i])
             evbuffer_free(buffers[i]);
     }
-    tls_stream_free(conn->tls);
+    SSL_free(conn->ssl);
     close(conn->fd);
     free(conn);
 }
@@ -138,7 +139,7 @@ uint64_t conn_memory_room(const struct conn *conn)
 void conn_request(struct conn *conn, const Wire__Request *request)
 {
     struct net *net = conn->net;
-    conn->caller.connection_memory = IDLE_MEMORY + (conn->tls ? TLS_STREAM_MEMORY : 0);
+    conn->caller.connection_memory = IDLE_MEMORY + (conn->ssl ? TLS_MEMORY : 0);
     if (!conn->client)
         conn->client = core_connect(net->core, conn->protocol->kind, &conn->caller, conn->protocol->reply, conn);
     if (!core_request(net->core, conn->client, request, daemon_now())) {
@@ -151,40 +152,27 @@ void conn_request(struct conn *conn, const Wire__Request *request)
     }
 }
 
-static enum tls_state start_tls_with(struct conn *conn, SSL_CTX *context, const uint8_t *bytes, size_t count)
+/* Turns a result of OpenSSL's into one like recv's. */
+static ssize_t tls_result(struct conn *conn, int result)
 {
-    tls_stream_free(conn->tls);
-    evbuffer_drain(conn->out, evbuffer_get_length(conn->out));
-    conn->tls = tls_stream_new(context);
-    return conn->tls ? tls_stream_receive(conn->tls, bytes, count, conn->in, conn->out) : TLS_FAILED;
+    if (result > 0)
+        return result;
+    int error = SSL_get_error(conn->ssl, result);
+    if (error == SSL_ERROR_SSL && !conn->greeted && !conn->closing)
+        conn_turn_away(conn, "the TLS handshake failed, so its key is not this daemon's");
+    ERR_clear_error();
+    /* Our part of a handshake fits any socket's buffer, so reading never has to wait for writing. */
+    errno = error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE ? EAGAIN : ECONNRESET;
+    return -1;
 }
 
-/* A client does not say which of the two cluster's keys its own stems from, so its first bytes are tried with each. */
-static enum tls_state start_tls(struct conn *conn, const uint8_t *bytes, size_t count)
+/* A client does not say which of the two cluster's keys its own stems from, so its first bytes are tried. */
+static bool start_tls(struct conn *conn, const uint8_t *first_bytes, size_t count)
 {
     const struct net *net = conn->net;
-    enum tls_state state = start_tls_with(conn, net->tls, bytes, count);
-    return state == TLS_FAILED && net->previous_tls ? start_tls_with(conn, net->previous_tls, bytes, count) : state;
-}
-
-static void decrypt(struct conn *conn, const uint8_t *bytes, size_t count)
-{
-    size_t unsent = evbuffer_get_length(conn->out);
-    enum tls_state state =
-        conn->tls ? tls_stream_receive(conn->tls, bytes, count, conn->in, conn->out) : start_tls(conn, bytes, count);
-    if (evbuffer_get_length(conn->out) > unsent)
-        make_due(conn);
-    if (state == TLS_GOING)
-        return;
-    if (!conn->tls) {
-        conn_finish(conn);
-    } else if (state == TLS_FAILED && !conn->greeted) {
-        conn_turn_away(conn, "the TLS handshake failed, so its key is not this daemon's");
-    } else {
-        /* The requests that came before the end still count. The socket stays readable until they are served. */
-        conn->has_ended = true;
-        shutdown(conn->fd, SHUT_RD);
-    }
+    bool uses_previous_key = net->previous_tls && tls_would_refuse(net->tls, first_bytes, count);
+    conn->ssl = tls_accept(uses_previous_key ? net->previous_tls : net->tls, conn->caller.user);
+    return conn->ssl && SSL_set_fd(conn->ssl, conn->fd);
 }
 
 static bool may_speak_tls(const struct conn *conn)
@@ -192,35 +180,32 @@ static bool may_speak_tls(const struct conn *conn)
     return conn->protocol->keyed && conn->net->tls;
 }
 
-static void receive(struct conn *conn)
+static ssize_t receive(struct conn *conn, uint8_t *bytes)
 {
-    static uint8_t bytes[READ_SIZE];
-    ssize_t count = conn->has_ended ? 0 : recv(conn->fd, bytes, READ_SIZE, 0);
-    if (count <= 0) {
-        if (count == 0 || errno != EAGAIN)
-            conn_finish(conn);
-        return;
+    if (!conn->started && may_speak_tls(conn)) {
+        ssize_t count = recv(conn->fd, bytes, LIMIT_GREETING, MSG_PEEK);
+        if (count <= 0)
+            return count;
+        if (bytes[0] == SSL3_RT_HANDSHAKE && !start_tls(conn, bytes, (size_t)count))
+            return 0;
     }
-    bool starts_tls = !conn->started && may_speak_tls(conn) && bytes[0] == SSL3_RT_HANDSHAKE;
     conn->started = true;
-    if (conn->tls || starts_tls)
-        decrypt(conn, bytes, (size_t)count);
-    else if (evbuffer_add(conn->in, bytes, (size_t)count))
-        conn_finish(conn);
-}
-
-static void release_held(struct conn *conn)
-{
-    if (!conn->tls)
-        evbuffer_add_buffer(conn->out, conn->held);
-    else if (!conn->broken && !tls_stream_send(conn->tls, conn->held, conn->out))
-        conn->broken = true;
+    return conn->ssl ? tls_result(conn, SSL_read(conn->ssl, bytes, READ_SIZE)) : recv(conn->fd, bytes, READ_SIZE, 0);
 }
 
 static void transmit(struct conn *conn)
 {
+    evbuffer_add_buffer(conn->out, conn->held);
     for (size_t left; !conn->broken && (left = evbuffer_get_length(conn->out));) {
-        int count = evbuffer_write(conn->out, conn->fd);
+        ssize_t count;
+        if (conn->ssl) {
+            int size = (int)MIN(left, SSL3_RT_MAX_PLAIN_LENGTH);
+            const void *bytes = evbuffer_pullup(conn->out, size);
+            count = bytes ? tls_result(conn, SSL_write(conn->ssl, bytes, size)) : -1;
+            evbuffer_drain(conn->out, MAX(count, 0));
+        } else {
+            count = evbuffer_write(conn->out, conn->fd);
+        }
         if (count < 0 && errno == EAGAIN)
             return;
         /* Requests that a departed peer sent last, such as its leave, still count: reading will find the end. */
@@ -243,10 +228,14 @@ static void set_deadline(struct conn *conn)
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
+    static uint8_t bytes[READ_SIZE];
     struct conn *conn = argument;
     /* Messages that waited out a pause come before new bytes, and before the end of the stream. */
-    if (what & EV_READ && !conn->paused && !conn->closing)
-        receive(conn);
+    if (what & EV_READ && !conn->paused && !conn->closing) {
+        ssize_t count = receive(conn, bytes);
+        if (count > 0 ? evbuffer_add(conn->in, bytes, count) != 0 : count == 0 || errno != EAGAIN)
+            conn_finish(conn);
+    }
     while (!conn->closing && !(conn->paused = backlog(conn) >= BACKLOG_PAUSE) && conn->protocol->step(conn))
         continue;
     if (conn->paused)
@@ -344,7 +333,6 @@ void net_adopt(struct net *net, const struct protocol *protocol, int fd, const s
 /* Returns whether the connection stays open. */
 static bool flush_one(struct conn *conn)
 {
-    release_held(conn);
     size_t before = backlog(conn);
     transmit(conn);
     size_t left = backlog(conn);
@@ -395,7 +383,6 @@ static void drop_all(struct conn *conn, const char *why)
         struct evbuffer *held = evbuffer_new();
         if (held && !evbuffer_add_buffer(held, conn->held) && why && conn->protocol->retract) {
             conn->protocol->retract(conn, held, why);
-            release_held(conn);
             transmit(conn);
         }
         if (held)

@@ -55,7 +55,7 @@ struct conn {
     const struct protocol *protocol;
     int fd;
     struct address peer;
-    struct tls_stream *tls;    /* NULL unless the peer has started a handshake */
+    SSL *ssl;
     struct core_caller caller; /* set before its first request */
     struct evbuffer *in;
     bool greeted;           /* the core has accepted a request */
@@ -64,7 +64,7 @@ struct conn {
     bool closing;           /* since conn_finish */
     size_t message_memory;  /* set through conn_reserve */
     /* The rest is private. */
-    bool is_queued, started, has_ended, paused, broken, is_due;
+    bool is_queued, started, paused, broken, is_due;
     core_time admitted;
     struct core_client *client;
     struct evbuffer *held, *out;

@@ -1,6 +1,5 @@
 #include "daemon/net/old_keys.h"
 
-#include "daemon/net/tls_stream.h"
 #include "proto/base/tls.h"
 
 #include <search.h>
@@ -9,7 +8,7 @@
 
 static bool has_old_key(const struct conn *conn)
 {
-    return conn->tls && !tls_have_same_key(tls_stream_context(conn->tls), conn->net->tls);
+    return conn->ssl && !tls_have_same_key(SSL_get_SSL_CTX(conn->ssl), conn->net->tls);
 }
 
 static int compare_names(const void *one, const void *other)

@@ -2,6 +2,7 @@
  * `openssl s_client -psk KEY -psk_identity coordinatord` can connect too. */
 #include "proto/base/tls.h"
 
+#include <openssl/err.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,24 +35,19 @@ bool tls_have_same_key(const SSL_CTX *one, const SSL_CTX *other)
     return one && other && CRYPTO_memcmp(tls_key(one)->bytes, tls_key(other)->bytes, KEY_SIZE) == 0;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* A client may name several identities. OpenSSL stops at the first for which this gives a key, and the handshake fails
  * unless the client has that key. So the name that is noted last is the one that was proved. */
 static unsigned find_key(SSL *ssl, const char *identity, unsigned char *bytes, unsigned room)
 {
     const struct key *cluster = tls_key(SSL_get_SSL_CTX(ssl));
     struct key key = *cluster;
-    bool is_known = starts_with(identity, USER_IDENTITY) ? key_derive(cluster, identity + strlen(USER_IDENTITY), &key)
-                                                         : strcmp(identity, CLUSTER_IDENTITY) == 0;
+    bool is_known = strncmp(identity, USER_IDENTITY, strlen(USER_IDENTITY)) == 0
+                        ? key_derive(cluster, identity + strlen(USER_IDENTITY), &key)
+                        : strcmp(identity, CLUSTER_IDENTITY) == 0;
     unsigned size = is_known && room >= KEY_SIZE ? KEY_SIZE : 0;
     if (size) {
         memcpy(bytes, key.bytes, KEY_SIZE);
-        struct tls_agreement *agreed = SSL_get_app_data(ssl);
-        memcpy(agreed->user, key.user, sizeof key.user);
+        memcpy(SSL_get_app_data(ssl), key.user, sizeof key.user);
     }
     OPENSSL_cleanse(&key, sizeof key);
     return size;
@@ -69,25 +65,10 @@ static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned i
     return KEY_SIZE;
 }
 
-/* OpenSSL gives out secrets only as lines for a key log: a label, the client's random number, and the secret. */
-static void note_secret(const SSL *ssl, const char *line)
-{
-    struct tls_agreement *agreed = SSL_get_app_data(ssl);
-    struct tls_secret *secret = starts_with(line, "CLIENT_TRAFFIC_SECRET_0 ")   ? &agreed->client
-                                : starts_with(line, "SERVER_TRAFFIC_SECRET_0 ") ? &agreed->server
-                                                                                : NULL;
-    if (!secret)
-        return;
-    size_t size = 0;
-    const char *digits = strrchr(line, ' ') + 1;
-    secret->is_known = OPENSSL_hexstr2buf_ex(secret->bytes, TLS_SECRET, &size, digits, '\0') && size == TLS_SECRET;
-}
-
 static bool configure(SSL_CTX *context, bool server)
 {
     if (server) {
         SSL_CTX_set_psk_server_callback(context, find_key);
-        SSL_CTX_set_keylog_callback(context, note_secret);
     } else {
         SSL_CTX_set_psk_client_callback(context, offer_key);
         /* With no trusted authority, a server that answers with a certificate is refused. */
@@ -121,13 +102,27 @@ SSL_CTX *tls_context(const char *path, bool server, char *why, size_t why_size)
     return NULL;
 }
 
-SSL *tls_accept(SSL_CTX *context, struct tls_agreement *agreed)
+SSL *tls_accept(SSL_CTX *context, char user[LIMIT_USER + 1])
 {
     SSL *ssl = SSL_new(context);
-    if (!ssl || !SSL_set_app_data(ssl, agreed)) {
+    if (!ssl || !SSL_set_app_data(ssl, user)) {
         SSL_free(ssl);
         return NULL;
     }
     SSL_set_accept_state(ssl);
     return ssl;
+}
+
+bool tls_would_refuse(SSL_CTX *context, const void *bytes, size_t size)
+{
+    char user[LIMIT_USER + 1];
+    SSL *ssl = tls_accept(context, user);
+    if (!ssl)
+        return false;
+    BIO *in = BIO_new(BIO_s_mem());
+    SSL_set_bio(ssl, in, BIO_new(BIO_s_null()));
+    bool refuses = BIO_write(in, bytes, (int)size) > 0 && SSL_get_error(ssl, SSL_do_handshake(ssl)) == SSL_ERROR_SSL;
+    ERR_clear_error();
+    SSL_free(ssl);
+    return refuses;
 }
