@@ -76,7 +76,11 @@ void worker_abort(struct worker *worker, coord_status code, const char *what, co
     if (worker_is_inherited(worker))
         return;
     worker_lock(worker);
+    bool follows_failure = machine_generation_cause(&worker->machine);
     machine_give_up(&worker->machine, code, code, what, message);
     worker_unlock(worker);
+    /* A heartbeat carries the first cause. If the Leave overtook it, the daemon would tell the others of the abort. */
+    if (follows_failure)
+        worker_post_heartbeat(worker, worker->session);
     worker_send_leave(worker); /* the process may exit next */
 }

@@ -73,7 +73,7 @@ struct attachment_kind {
     enum attachment_slot slot;
     void *(*make)(void *context); /* NULL if memory ran out */
     void (*free)(void *attachment);
-    void (*report)(void *attachment, Wire__Heartbeat *heartbeat); /* in the session's thread; may be NULL */
+    void (*report)(void *attachment, Wire__Heartbeat *heartbeat); /* in any thread; may be NULL */
     coord_status (*finish)(void *attachment);                     /* as a worker leaves with no failure; may be NULL */
     void (*count)(void *attachment, Wire__Times *times); /* adds what it has read, in any thread; may be NULL */
 };

@@ -175,6 +175,17 @@ def test_different_types_are_a_mismatch(ranks):
     assert all(error.code == Code.MISMATCH and "float32" in str(error) for error in errors)
 
 
+@pytest.mark.parametrize("odd_ranks", [{3}, {4, 5, 6, 7}])
+@pytest.mark.parametrize("odd_call", ["allreduce", "all_to_all"])
+def test_calls_that_take_different_routes_between_hosts_are_a_mismatch(ranks, odd_ranks, odd_call):
+    def work(group):
+        if group.rank in odd_ranks:
+            return getattr(group, odd_call)(np.ones(8000))
+        return group.allreduce(np.ones(8))  # only this goes through hubs
+
+    assert [error.code for error in ranks(8, work, hosts=8, raising=True)] == [Code.MISMATCH] * 8
+
+
 @pytest.mark.parametrize("count", [4, 100_000])
 def test_a_reducer_that_raises_on_one_rank_gives_no_rank_a_wrong_result(ranks, count):
     def work(group):
