@@ -142,7 +142,7 @@ def test_threads_of_one_process_are_ranks(daemon, sandbox, transport):
     env = {"COORD_ADDRESS": daemon.address, "COORD_TRANSPORT": transport}
     result = sandbox.run(BUILD / "tests/threads", env=env)
     assert result.stdout == result.stderr == ""
-    assert [job["state"] for job in daemon.status()["jobs"]] == ["succeeded", "failed", "failed"]
+    assert [job["state"] for job in daemon.status()["jobs"]] == ["succeeded"] * 2 + ["failed"] * 2
 
 
 def signal_set(path, field):

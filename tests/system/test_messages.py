@@ -396,8 +396,8 @@ def test_all_to_all(daemon, layout, size):
         ("allv 1 1 2 1 1 1", "rank 2 sends 2 x int32 but rank 2 expects 1 x int32"),
     ],
 )
-def test_all_ranks_learn_of_a_mismatch_in_all_to_all(daemon, odd, named):
-    workers = team(daemon, 3)
+def test_all_ranks_learn_of_a_mismatch_in_all_to_all(daemon, layout, odd, named):
+    workers = team(daemon, 3, layout)
     for worker, command in zip(workers, ["all 1", "all 1", odd], strict=True):
         worker.send(command)
     for worker in workers:

@@ -1,4 +1,4 @@
-/* Makes every use of threads that the public header allows, in three jobs whose ranks are threads of this process.
+/* Makes every use of threads that the public header allows, in four jobs whose ranks are threads of this process.
  * Prints nothing and exits with 0 if all went as the header says. */
 #include <coordclient.h>
 
@@ -55,12 +55,38 @@ static void *add_up(void *group)
     return NULL;
 }
 
-static void use_subgroups_at_once(coord_group *group)
+/* The threads of a rank share its links for messages, which whichever blocks first borrows. */
+static void *pass_round(void *group)
+{
+    int rank = coord_rank(group), size = coord_size(group);
+    int32_t *sent = calloc(LONGEST, sizeof *sent), *received = calloc(LONGEST, sizeof *received);
+    REQUIRE(sent && received);
+    coord_call send = COORD_CALL_INIT, receive = COORD_CALL_INIT;
+    send.kind = COORD_CALL_SEND, send.in = sent, send.rank = (rank + 1) % size;
+    receive.kind = COORD_CALL_RECEIVE, receive.out = received, receive.rank = (rank + size - 1) % size;
+    send.type = receive.type = COORD_INT32;
+    for (int32_t round = 0; round < ROUNDS; round++) {
+        int32_t count = round % 5 ? round : LONGEST;
+        for (int32_t i = 0; i < count; i++)
+            sent[i] = rank + round + i;
+        send.count = receive.count = count;
+        coord_request *started;
+        REQUIRE(!coord_start(group, round % 2 ? &send : &receive, &started));
+        REQUIRE(!coord_run(group, round % 2 ? &receive : &send) && !coord_wait(started, NULL));
+        for (int32_t i = 0; i < count; i++)
+            REQUIRE(received[i] == receive.rank + round + i);
+    }
+    free(sent);
+    free(received);
+    return NULL;
+}
+
+static void use_subgroups_at_once(coord_group *group, void *(*work)(void *))
 {
     coord_group *row, *column;
     REQUIRE(!coord_split(group, coord_rank(group) / 2, &row) && !coord_split(group, coord_rank(group) % 2, &column));
-    pthread_t threads[] = {start(add_up, row), start(add_up, column)};
-    add_up(group);
+    pthread_t threads[] = {start(work, row), start(work, column)};
+    work(group);
     pthread_join(threads[0], NULL);
     REQUIRE(!coord_leave(row));
     pthread_join(threads[1], NULL);
@@ -103,7 +129,8 @@ static coord_group *join_with_all(const char *job, pthread_barrier_t *all)
 
 static void *be_a_rank(void *all)
 {
-    use_subgroups_at_once(join("subgroups"));
+    use_subgroups_at_once(join("subgroups"), add_up);
+    use_subgroups_at_once(join("messages"), pass_round);
     be_stopped(join_with_all("interrupt", all), interrupt, COORD_ERR_INTERRUPTED, "was interrupted");
     be_stopped(join_with_all("abort", all), give_up, COORD_ERR_ABORTED, "aborted: enough");
     return NULL;
