@@ -26,7 +26,8 @@ struct parcel {
     const char *data; /* in the caller's input, or in an arrival */
 };
 
-struct post {
+/* One node's part in the call. */
+struct depot {
     struct team *team;
     struct trade *trade;
     struct parcel *held;
@@ -42,32 +43,32 @@ size_t parcels_largest(int nodes)
     return TUNING.parcel_up_to / (levels * levels);
 }
 
-static bool goes_in(const struct post *post, const struct step *step, const struct parcel *parcel)
+static bool goes_in(const struct depot *depot, const struct step *step, const struct parcel *parcel)
 {
     bool is_fold = step->from == NOBODY;
-    int node = post->team->shape.node, level = node ^ step->to;
-    return is_fold || (post->team->node_of[parcel->label.receiver] ^ node) & level;
+    int node = depot->team->shape.node, level = node ^ step->to;
+    return is_fold || (depot->team->node_of[parcel->label.receiver] ^ node) & level;
 }
 
 /* Makes the step's message in the stage, of parcels that are then no longer held. */
-static coord_status pack(struct post *post, const struct step *step)
+static coord_status pack(struct depot *depot, const struct step *step)
 {
-    struct head head = {.size = sizeof head, .balance = post->trade->balance};
-    for (const struct parcel *parcel = post->held; parcel < post->held + post->count; parcel++)
-        if (goes_in(post, step, parcel))
+    struct head head = {.size = sizeof head, .balance = depot->trade->balance};
+    for (const struct parcel *parcel = depot->held; parcel < depot->held + depot->count; parcel++)
+        if (goes_in(depot, step, parcel))
             head.size += sizeof parcel->label + parcel->label.bytes;
-    coord_status status = scratch_reserve(&post->team->stage, head.size);
+    coord_status status = scratch_reserve(&depot->team->stage, head.size);
     if (status != COORD_OK)
         return status;
-    char *next = mempcpy(post->team->stage.data, &head, sizeof head);
+    char *next = mempcpy(depot->team->stage.data, &head, sizeof head);
     size_t kept = 0;
-    for (const struct parcel *parcel = post->held; parcel < post->held + post->count; parcel++) {
-        if (goes_in(post, step, parcel))
+    for (const struct parcel *parcel = depot->held; parcel < depot->held + depot->count; parcel++) {
+        if (goes_in(depot, step, parcel))
             next = mempcpy(mempcpy(next, &parcel->label, sizeof parcel->label), parcel->data, parcel->label.bytes);
         else
-            post->held[kept++] = *parcel;
+            depot->held[kept++] = *parcel;
     }
-    post->count = kept;
+    depot->count = kept;
     return COORD_OK;
 }
 
@@ -80,15 +81,15 @@ static void deliver(const struct trade *trade, const struct parcel *parcel)
 }
 
 /* False if the message is malformed. */
-static bool unpack(struct post *post, const struct step *step, const char *message, size_t size)
+static bool unpack(struct depot *depot, const struct step *step, const char *message, size_t size)
 {
-    const struct team_shape *shape = &post->team->shape;
+    const struct team_shape *shape = &depot->team->shape;
     struct head head;
     if (size < sizeof head)
         return false;
     memcpy(&head, message, sizeof head);
     bool is_final_sum = step->to == NOBODY && step->from < shape->node;
-    post->trade->balance = is_final_sum ? head.balance : post->trade->balance + head.balance;
+    depot->trade->balance = is_final_sum ? head.balance : depot->trade->balance + head.balance;
     for (size_t at = sizeof head; at < size;) {
         struct parcel parcel;
         if (size - at < sizeof parcel.label)
@@ -99,9 +100,9 @@ static bool unpack(struct post *post, const struct step *step, const char *messa
         if (at > size || parcel.label.sender >= (uint32_t)shape->size || parcel.label.receiver >= (uint32_t)shape->size)
             return false;
         if (parcel.label.receiver == (uint32_t)shape->rank)
-            deliver(post->trade, &parcel);
-        else if (post->count < post->room)
-            post->held[post->count++] = parcel;
+            deliver(depot->trade, &parcel);
+        else if (depot->count < depot->room)
+            depot->held[depot->count++] = parcel;
         else
             return false;
     }
@@ -110,17 +111,17 @@ static bool unpack(struct post *post, const struct step *step, const char *messa
 
 static coord_status take_step(void *context, const struct step *step)
 {
-    struct post *post = context;
-    struct team *team = post->team;
+    struct depot *depot = context;
+    struct team *team = depot->team;
     char *arrival = NULL;
     size_t size = 0;
-    coord_status status = step->to == NOBODY ? COORD_OK : pack(post, step);
+    coord_status status = step->to == NOBODY ? COORD_OK : pack(depot, step);
     if (status == COORD_OK)
         status = net_trade(&team->net, step, team->stage.data, &arrival, &size);
     if (!arrival)
         return status;
-    post->arrivals[post->arrived++] = arrival;
-    if (status == COORD_OK && !unpack(post, step, arrival, size))
+    depot->arrivals[depot->arrived++] = arrival;
+    if (status == COORD_OK && !unpack(depot, step, arrival, size))
         return fail(COORD_ERR_PROTOCOL, "rank %d got a malformed all_to_all", team->shape.job_rank);
     return status;
 }
@@ -128,21 +129,21 @@ static coord_status take_step(void *context, const struct step *step)
 coord_status parcels_trade(struct team *team, struct trade *trade)
 {
     const struct team_shape *shape = &team->shape;
-    struct post post = {.team = team, .trade = trade, .room = HELD_FOR_EACH_RANK * (size_t)shape->size};
-    post.held = malloc(post.room * sizeof *post.held);
-    if (!post.held)
+    struct depot depot = {.team = team, .trade = trade, .room = HELD_FOR_EACH_RANK * (size_t)shape->size};
+    depot.held = malloc(depot.room * sizeof *depot.held);
+    if (!depot.held)
         return fail_memory();
     size_t largest = parcels_largest(shape->nodes);
     for (int rank = 0; rank < shape->size; rank++) {
         size_t bytes = trade->in_cuts[rank + 1] - trade->in_cuts[rank];
         if (rank != shape->rank && bytes > 0 && bytes <= largest)
-            post.held[post.count++] = (struct parcel){{shape->rank, rank, bytes}, trade->in + trade->in_cuts[rank]};
+            depot.held[depot.count++] = (struct parcel){{shape->rank, rank, bytes}, trade->in + trade->in_cuts[rank]};
     }
     struct schedule opening = {
-        .kind = COLLECTIVE_BARRIER, .node = shape->node, .nodes = shape->nodes, .take = take_step, .context = &post};
+        .kind = COLLECTIVE_BARRIER, .node = shape->node, .nodes = shape->nodes, .take = take_step, .context = &depot};
     coord_status status = schedule_run(&opening);
-    while (post.arrived > 0)
-        free(post.arrivals[--post.arrived]);
-    free(post.held);
+    while (depot.arrived > 0)
+        free(depot.arrivals[--depot.arrived]);
+    free(depot.held);
     return status;
 }

@@ -38,7 +38,7 @@ enum {
 #endif
 
 enum {
-    WIDEST_KERNELS_FROM = 1024, /* bytes; below this the padding of a last, partial vector costs more than they save */
+    AVX512_FROM = 1024,                    /* bytes; below this, padding the last vector costs more than it saves */
     CUSTOM_BLOCK = 4 * REDUCE_LARGEST_UNIT /* stays in the first cache, and fits on any thread's stack */
 };
 
@@ -73,8 +73,10 @@ void reduction_choose(struct reduction *reduction, const struct collective *call
     reduction->widens = call->type == COORD_FLOAT16 || call->type == COORD_BFLOAT16;
     const struct kernels *usable[MOST_USABLE_KERNELS];
     int count = kernels_usable(usable);
-    bool is_too_wide = count == MOST_USABLE_KERNELS && call->count * element < WIDEST_KERNELS_FROM;
-    const struct kernels *fastest = usable[count - 1 - is_too_wide];
+    bool has_avx512 = count == MOST_USABLE_KERNELS;
+    if (has_avx512 && call->count * element < AVX512_FROM)
+        count--;
+    const struct kernels *fastest = usable[count - 1];
     reduction->kernel = fastest->reduce[call->type][call->op];
     reduction->weigh = call->factor != 0 ? fastest->weigh[call->type] : NULL;
     reduction->factor = call->factor;

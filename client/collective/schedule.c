@@ -17,8 +17,8 @@ static int count_hubs(int nodes)
     return core_size(nodes - 1) / 2;
 }
 
-/* A hub is linked with the fourth node of its own only if that lies as far behind it on the ring as the second ahead.
- */
+/* With H hubs, the nodes that fold onto one lie H, 2H and 3H ahead of it. Nodes are linked only at distances of a power
+ * of two, so the third has a link with the hub only on a ring of 4H nodes, where it also lies H behind. */
 bool schedule_has_hubs(int nodes, size_t bytes)
 {
     if (nodes <= 2 || bytes > TUNING.hubs_up_to)
@@ -133,8 +133,8 @@ static bool reduces_whole(const struct schedule *schedule)
     return schedule->kind == COLLECTIVE_ALLREDUCE || schedule->kind == COLLECTIVE_REDUCE;
 }
 
-/* Leaves, of a reduce's trade, the way toward the root. A node that differs from the root in one of the bits
- * `passed_levels` has handed over all that it had. */
+/* In a reduce, empties the halves of a trade that do not lead toward the root. `passed_levels` has a bit for each level
+ * at which data has already gone only that way: a node that differs from the root in one has nothing left to trade. */
 static void keep_way_to_root(const struct schedule *schedule, int passed_levels, struct step *step)
 {
     int from_root = schedule->node ^ schedule->root % core_of(schedule), distance = schedule->node ^ step->to;
@@ -150,7 +150,8 @@ static void keep_way_to_root(const struct schedule *schedule, int passed_levels,
 static struct step way_back(const struct schedule *schedule, const struct step *halving)
 {
     struct step step = {.to = halving->to, .from = halving->from, .send = halving->receive, .receive = halving->send};
-    keep_way_to_root(schedule, -2 * (schedule->node ^ step.to), &step);
+    int distance = schedule->node ^ step.to, farther_levels = ~(2 * distance - 1);
+    keep_way_to_root(schedule, farther_levels, &step);
     if (step.send.start == step.send.end)
         step.to = NOBODY;
     if (step.receive.start == step.receive.end)
@@ -214,12 +215,13 @@ static coord_status butterfly(const struct schedule *schedule)
         struct step step = {
             .to = node ^ distance, .from = node ^ distance, .reduce = collective_reduces(schedule->kind)};
         step.send_input = step.reduce_input = step.reduce && distance == 1 && node + core >= schedule->nodes;
+        int unhalved_levels = distance - (1 << halvings); /* a bit for each, of those before this one */
         if (!reduces_whole(schedule))
             trade_others(schedule, distance, &step);
         else if (trade_allreduce(schedule, distance, &held, &step))
             returns[halvings++] = way_back(schedule, &step);
         else
-            keep_way_to_root(schedule, distance - (1 << halvings), &step);
+            keep_way_to_root(schedule, unhalved_levels, &step);
         status = schedule->take(schedule->context, &step);
     }
     while (halvings > 0 && status == COORD_OK)

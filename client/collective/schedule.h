@@ -1,13 +1,13 @@
 /* Who sends which bytes to whom between nodes, computed without sockets.
  *
- * Every schedule starts with the same butterfly, whatever its bytes. With P the largest power of two not above the
+ * Every schedule starts with a butterfly, whatever its call. With P the largest power of two not above the
  * number of nodes, node r >= P first tells node r - P, and hears from it last. In between, each node r < P trades with
  * r ^ 1, r ^ 2, r ^ 4 and so on. Each message carries a signature, so a node that is through knows that all agree.
  *
  * A call of few bytes may have hubs: a smaller P, onto each of which up to three nodes fold. That takes no more hops
- * and far fewer messages. If only some nodes use hubs, one that does not always sends to one that does: the outer nodes
- * of both kinds first tell the same node, and in the smallest part of the core with both kinds one half meets no hub.
- */
+ * and far fewer messages. Nodes whose calls differ may disagree on whether there are hubs, and then wait on different
+ * links. But at least one message always goes between the two camps, and its receiver finds it by looking at all its
+ * links (look_around in net.c). tests/unit/test_between_nodes.c tries every division of up to 12 nodes. */
 #ifndef CLIENT_COLLECTIVE_SCHEDULE_H
 #define CLIENT_COLLECTIVE_SCHEDULE_H
 

@@ -1,6 +1,6 @@
 /* A team runs collectives among a fixed set of ranks: shared memory within each node, TCP between the nodes' leaders.
  *
- * Every collective starts with the same exchange, which carries each rank's description of its call. So ranks that
+ * Every collective starts with an exchange that carries each rank's description of its call. So ranks that
  * disagree always meet and notice, and no rank returns before all have entered. Leaving is one more such call. */
 #ifndef CLIENT_COLLECTIVE_TEAM_H
 #define CLIENT_COLLECTIVE_TEAM_H

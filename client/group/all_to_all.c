@@ -158,6 +158,7 @@ coord_status all_to_all_run(coord_group *group, struct all_to_all *plan, const a
     coord_status status = meet(group, &plan->trade, awaited);
     if (status)
         return status;
+    /* Only a generation's first all-to-all may need the daemon, even if a later one is the first with messages. */
     if (plan->trade.balance == 0)
         return has_blocks_left(group, &plan->trade) ? trade_messages(group, plan, awaited) : messages_prepare(group);
     /* Some pair's messages now name the mismatch. That pair never comes to the barrier, so all ranks fail. */

@@ -58,7 +58,7 @@ struct exchange {
     int64_t close_by;   /* 0 until exchange_close */
     bool wants_report, stopped;
     bool borrowed;      /* a caller is moving the packets */
-    int64_t lent_until; /* or one was, and left nothing to do */
+    int64_t lent_until; /* the thread leaves the links alone until then, since a borrower left nothing to do */
     bool watched;       /* the thread polls the links, so every packet wakes it */
     struct pollfd *borrowers_polls;
     struct yield_pause yield_pause; /* the borrower's */
@@ -407,7 +407,7 @@ static void return_links(struct exchange *exchange)
 
 /* Wakes the thread only if that has something new to wait for. A borrower with several messages does not write at once:
  * it reads first, so that its answers share a write with its offers. */
-static void start(struct exchange *exchange, struct message *message, bool writes)
+static void start(struct exchange *exchange, struct message *message, bool writes_at_once)
 {
     int partner = message_partner(message);
     int64_t now = clock_ms();
@@ -416,15 +416,15 @@ static void start(struct exchange *exchange, struct message *message, bool write
         return;
     note_failure(exchange, matching_start(&exchange->matching, message)); /* after which `message` may be gone */
     bool is_linked = partner != COORD_ANY_RANK && exchange->connections[partner].state == CONNECTION_OPEN;
-    if (is_linked && writes)
+    if (is_linked && writes_at_once)
         write_packets(exchange, partner);
     bool needs_link = !is_linked && partner != exchange->matching.rank;
-    bool sleeps_for_good = exchange->next_check == NO_DEADLINE;
-    if (sleeps_for_good)
+    bool thread_has_no_deadline = exchange->next_check == NO_DEADLINE;
+    if (thread_has_no_deadline)
         exchange->next_check = now + CHECK_MS;
     if (!exchange->borrowed && (needs_link || !exchange->watched || exchange->matching.partners[partner].outgoing))
         return_links(exchange);
-    else if (needs_link || sleeps_for_good)
+    else if (needs_link || thread_has_no_deadline)
         eventfd_write(exchange->bell, 1);
 }
 
