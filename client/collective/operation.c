@@ -144,7 +144,7 @@ coord_status operation_begin(struct operation *operation, const struct collectiv
                              uint64_t number)
 {
     struct signature signature = {.number = number, .kind = call->kind};
-    const char *fault = sign(call, shape, &signature);
+    const char *fault = sign(call->prepares ? call->prepares : call, shape, &signature);
     if (fault)
         return fail(COORD_ERR_ARGUMENT, "%s: %s", signature_name(&signature), fault);
     operation->signature = signature;

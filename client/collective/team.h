@@ -74,6 +74,8 @@ struct collective {
     /* What the library is doing, if the call is its own: a static string of up to 15 bytes, such as "commit". It must
      * match like the rest, and errors and progress show it in place of the kind. NULL for a user's call. */
     const char *purpose;
+    /* Unless NULL, the later call that this one prepares for, which ranks compare and errors show in its place. */
+    const struct collective *prepares;
     const void *in;
     void *out; /* a broadcast's buffer */
     size_t count;

@@ -129,7 +129,7 @@ typedef struct coord_options {
      * shape the job if this worker creates it, and must otherwise agree with it. */
     const char *const *job_options;
     const coord_source *source; /* for input that is not local; it must outlast the group and its readers */
-    /* COORD_WIRE_FORMAT: "float32", the default, or "bfloat16", in which float32 sums and averages of 16 KiB or more
+    /* COORD_WIRE_FORMAT: "float32", the default, or "bfloat16", in which float32 sums of 16 KiB or more
      * cross between hosts in half the bytes, and keep 2 to 3 digits. A job refuses a worker that differs in it. */
     const char *wire_format;
 } coord_options;

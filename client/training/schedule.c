@@ -222,11 +222,13 @@ coord_status coord_average(coord_group *group, void *values, size_t count, coord
     if (!group || (count && !values) || (type != COORD_FLOAT32 && type != COORD_FLOAT64))
         return fail(COORD_ERR_ARGUMENT, "coord_average needs a group, and values of COORD_FLOAT32 or COORD_FLOAT64");
     if (!(weight >= 0 && weight <= 1e300)) /* so that the sum over any number of ranks is finite */
-        return fail(COORD_ERR_ARGUMENT, "coord_average needs a finite weight of 0 or more, not %g", weight);
+        return fail(COORD_ERR_ARGUMENT, "coord_average needs a weight from 0 to 1e300, not %g", weight);
     double total;
-    struct collective sum = {.kind = COLLECTIVE_ALLREDUCE, .purpose = "average", .op = COORD_SUM};
-    sum.in = &weight, sum.out = &total, sum.count = 1, sum.type = COORD_FLOAT64;
-    coord_status status = group_run(group, &sum);
+    struct collective sum = {.kind = COLLECTIVE_ALLREDUCE, .purpose = "average", .op = COORD_SUM}, weights = sum;
+    sum.in = sum.out = values, sum.count = count, sum.type = type;
+    weights.in = &weight, weights.out = &total, weights.count = 1, weights.type = COORD_FLOAT64;
+    weights.prepares = &sum;
+    coord_status status = group_run(group, &weights);
     if (status || total == 0)
         return status;
     double share = weight / total;
@@ -234,6 +236,5 @@ coord_status coord_average(coord_group *group, void *values, size_t count, coord
         scale_values(values, count, type, weight, share);
     else if (share < 1)
         sum.factor = share;
-    sum.in = sum.out = values, sum.count = count, sum.type = type;
     return group_run(group, &sum);
 }

@@ -7,8 +7,8 @@ bench: bench-wire-format bench-model
 
 SLOW_LINKS = COORD_BUILD=$(abspath $(B)) PYTHONPATH=$(abspath build/python):$(abspath tests/support) $(PYTHON)
 
-bench-wire-format: all python build/data/train.csv build/data/test.csv
-	@$(SLOW_LINKS) tests/bench/wire_format.py $(WIRE_FORMAT)
+bench-wire-format: all python conda-torch
+	@COORD_PEERS=$(PEERS) $(SLOW_LINKS) tests/bench/wire_format.py $(WIRE_FORMAT)
 
 # The program stands in for cost_choose, so that it can time the algorithm that is not chosen too.
 $(B)/tests/bench/model: $(call objects,tests/bench/model.c tests/support/walk.c) $(INTERNAL)

@@ -7,11 +7,10 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import BUILD, ROOT
+from harness import ROOT
 from slow_links import cluster_of, output_of, print_head, print_row
 
 WORKER = Path(__file__).with_name("wire_format_worker.py")
-DATA = ROOT / "build/data"
 PARTS = "speed", "error", "demo"
 PAIRS = 5
 
@@ -42,14 +41,13 @@ def error() -> None:
 
 
 def demo() -> None:
-    print_head("The demo's trainer, with one rank on each host", "Hosts", "Format", "Last pass", "Result")
-    for hosts in 3, 4:
-        with cluster_of(hosts) as cluster:
-            for name in "float32", "bfloat16":
-                job = cluster.daemon.create(hosts, "--input", DATA / "train.csv")
-                command = BUILD / "examples/softmax", DATA / "test.csv"
-                output = output_of(cluster.start(1, *command, COORD_JOB=job, COORD_WIRE_FORMAT=name))
-                print_row(hosts, name, *output.splitlines()[-2:])
+    print_head("An epoch of fashion_cnn.py, with one rank on each of 2 hosts", "Format", "Result")
+    command = Path(os.environ["COORD_PEERS"], "torch/bin/python"), ROOT / "client/examples/fashion_cnn.py"
+    variables = {"PYTHONPATH": os.environ["PYTHONPATH"], "OMP_NUM_THREADS": 1}
+    with cluster_of(2) as cluster:
+        for name in "float32", "bfloat16":
+            workers = cluster.start(1, *command, "--epochs", 1, COORD_WIRE_FORMAT=name, **variables)
+            print_row(name, output_of(workers).strip())
 
 
 def main() -> None:

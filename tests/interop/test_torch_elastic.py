@@ -615,3 +615,16 @@ with coordclient.join() as group:
     assert narrowed[0] == narrowed[1]
     assert narrowed[0][:2] == exact[0][:2]
     assert narrowed[0][2] != exact[0][2] and narrowed[0][2] == pytest.approx(exact[0][2], abs=1e-4)
+
+
+def test_the_bfloat16_wire_format_rounds_no_small_tensor_among_coalesced_ones(jobs):
+    program = """
+import json, coordclient.torch, torch, torch.distributed as dist
+dist.init_process_group("coord", init_method="coord://")
+tensors = [torch.full((count,), 1001.0) for count in (1, 4095, 1, 4096, 1)]
+dist.all_reduce_coalesced(tensors)
+print(json.dumps([tensor.unique().item() for tensor in tensors]))
+dist.destroy_process_group()
+"""
+    workers = jobs.start(program, 2, COORD_TRANSPORT="tcp", COORD_WIRE_FORMAT="bfloat16")
+    assert [worker.result() for worker in workers] == [[2002, 2002, 2002, 2000, 2002]] * 2

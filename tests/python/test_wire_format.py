@@ -34,7 +34,7 @@ def test_every_kind_of_sum_is_narrowed_between_hosts_and_only_there(ranks, monke
         assert group.start_allreduce(values(rank)).wait().tobytes() == sums.tobytes()
         assert is_narrowed(group.reduce_scatter(values(rank)), np.split(total(range(4)), 4)[rank])
         mean = group.average(values(rank), 1001 + rank)
-        assert is_narrowed(mean, np.average([values(each) for each in range(4)], 0, np.arange(1001, 1005)))
+        assert not is_narrowed(mean, np.average([values(each) for each in range(4)], 0, np.arange(1001, 1005)))
         with group.split(rank // 2) as two_hosts, group.split(rank % 2) as one_host:
             assert is_narrowed(two_hosts.allreduce(values(rank)), total([rank, rank ^ 1]))
             assert not is_narrowed(one_host.allreduce(values(rank)), total([rank, rank ^ 2]))
@@ -43,6 +43,19 @@ def test_every_kind_of_sum_is_narrowed_between_hosts_and_only_there(ranks, monke
         return sums.tobytes(), mean.tobytes()
 
     assert len({*ranks(4, work, hosts=2), *ranks(4, work, hosts=2)}) == 1
+
+
+def test_a_model_that_is_averaged_keeps_its_small_updates(ranks, monkeypatch):
+    monkeypatch.setenv("COORD_WIRE_FORMAT", "bfloat16")
+
+    def work(group):
+        weights = np.ones(COUNT, np.float32)
+        for _ in range(200):
+            weights += 1e-3
+            group.average(weights)
+        return weights
+
+    np.testing.assert_allclose(ranks(2, work, hosts=2), 1.2, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +75,6 @@ def test_the_option_comes_before_the_variable(daemon, monkeypatch, variable, opt
 
 
 def test_a_mistyped_format_is_refused(daemon):
-    with pytest.raises(Error, match='COORD_WIRE_FORMAT must be float32 or bfloat16, not "bf16"') as caught:
+    with pytest.raises(Error, match='wire_format or COORD_WIRE_FORMAT must be float32 or bfloat16, not "bf16"') as caught:
         coordclient.join("trial", size=1, address=daemon.address, wire_format="bf16")
     assert caught.value.code == Code.ARGUMENT

@@ -209,6 +209,8 @@ class Collectives(Calls):
 
     def _cut(self, source: Array, counts: ArrayLike | None) -> Array:
         """The number of rows for each rank."""
+        if counts is None and len(source) % self.size:
+            raise ValueError(f"cannot cut {len(source)} rows into {self.size} equal blocks: give counts")
         rows = self._row_counts([len(source) // self.size] * self.size if counts is None else counts)
         if sum(rows.tolist()) != len(source):
             raise ValueError(f"cannot cut {len(source)} rows into blocks of {rows.tolist()}")

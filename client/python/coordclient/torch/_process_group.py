@@ -29,6 +29,8 @@ DIRECT = {
     if name != "AVG"
 }
 
+FEWEST_ROUNDED = 4096  # float32 elements, under COORD_WIRE_FORMAT=bfloat16
+
 
 def _only(items: Sequence[Any]) -> Any:
     if len(items) != 1:
@@ -47,6 +49,21 @@ def _check_count(what: str, tensor: Tensor, count: int) -> None:
 
 def _if_uneven(counts: list[int]) -> list[int] | None:
     return counts if len(set(counts)) > 1 else None
+
+
+def _batches_to_sum(tensors: list[Tensor]) -> list[list[Tensor]]:
+    """Joins tensors for one call, but not so that the wire format would round one that it leaves exact by itself."""
+    if any(tensor.dtype != torch.float32 for tensor in tensors):
+        return [tensors]
+    batches: list[list[Tensor]] = [[]]
+    count = 0
+    for tensor in tensors:
+        if count and count + tensor.numel() >= FEWEST_ROUNDED:
+            batches.append([])
+            count = 0
+        batches[-1].append(tensor)
+        count += tensor.numel()
+    return batches
 
 
 class ProcessGroup(dist.ProcessGroup):
@@ -154,8 +171,10 @@ class ProcessGroup(dist.ProcessGroup):
         return self.allreduce_coalesced([tensor], opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
-        count = sum(tensor.numel() for tensor in tensors)
-        return self._perform(self._plan(Kind.ALLREDUCE, tensors, tensors, count, op=_reduce_op(opts)), opts)
+        plan = Plan(self._size)
+        for batch in _batches_to_sum(tensors):
+            plan.add(Kind.ALLREDUCE, batch, batch, sum(tensor.numel() for tensor in batch), op=_reduce_op(opts))
+        return self._perform(plan, opts)
 
     def _gather_rows(self, ours: Tensor, rows: list[int]) -> Tensor:
         everyones = ours.new_empty((sum(rows), *ours.shape[1:]))
