@@ -21,9 +21,8 @@ bool narrow_applies(const struct team_shape *shape, const struct collective *cal
 {
     if (shape->nodes == 1 || bytes < TUNING.narrow_from)
         return false;
-    /* Of the library's own sums, only coord_average's are of the program's values. */
-    bool holds_users_values = !call->purpose || strcmp(call->purpose, "average") == 0;
-    return holds_users_values && collective_reduces(call->kind) && call->type == COORD_FLOAT32 && call->op == COORD_SUM;
+    /* The library's own sums stay exact. So does coord_average: a model's small updates would be rounded away. */
+    return !call->purpose && collective_reduces(call->kind) && call->type == COORD_FLOAT32 && call->op == COORD_SUM;
 }
 
 /* A ring rounds a partial sum at every node. In a long one the sum would outgrow what each node adds to it, as 256 + 1

@@ -114,7 +114,8 @@ static coord_status read_wire_format(const coord_options *options, struct settin
     const char *format = choose(option, "COORD_WIRE_FORMAT", "float32");
     settings->narrows = !strcmp(format, "bfloat16");
     if (!settings->narrows && strcmp(format, "float32") != 0)
-        return fail(COORD_ERR_ARGUMENT, "wire_format or COORD_WIRE_FORMAT must be float32 or bfloat16, not \"%s\"", format);
+        return fail(COORD_ERR_ARGUMENT, "wire_format or COORD_WIRE_FORMAT must be float32 or bfloat16, not \"%s\"",
+                    format);
     return COORD_OK;
 }
 

@@ -175,6 +175,12 @@ def test_different_types_are_a_mismatch(ranks):
     assert all(error.code == Code.MISMATCH and "float32" in str(error) for error in errors)
 
 
+@pytest.mark.parametrize("weight", [0, 1])
+def test_an_average_of_different_counts_is_a_mismatch_whatever_the_weights(ranks, weight):
+    errors = ranks(2, lambda group: group.average(np.ones(3 + group.rank), weight), raising=True)
+    assert all(error.code == Code.MISMATCH and "1: rank 0 called average(3 x float64" in str(error) for error in errors)
+
+
 @pytest.mark.parametrize("odd_ranks", [{3}, {4, 5, 6, 7}])
 @pytest.mark.parametrize("odd_call", ["allreduce", "all_to_all"])
 def test_calls_that_take_different_routes_between_hosts_are_a_mismatch(ranks, odd_ranks, odd_call):

@@ -75,6 +75,8 @@ def test_the_option_comes_before_the_variable(daemon, monkeypatch, variable, opt
 
 
 def test_a_mistyped_format_is_refused(daemon):
-    with pytest.raises(Error, match='wire_format or COORD_WIRE_FORMAT must be float32 or bfloat16, not "bf16"') as caught:
+    with pytest.raises(
+        Error, match='wire_format or COORD_WIRE_FORMAT must be float32 or bfloat16, not "bf16"'
+    ) as caught:
         coordclient.join("trial", size=1, address=daemon.address, wire_format="bf16")
     assert caught.value.code == Code.ARGUMENT
