@@ -93,9 +93,17 @@ void worker_await_cause(struct worker *worker);
 /* times.c. Needs the lock. Fills in `times` and returns it, or NULL before the worker has joined. */
 Wire__Times *worker_report_times(struct worker *worker, Wire__Times *times);
 
+/* Needs the lock. */
+static inline struct group_links *first_group(const struct worker *worker)
+{
+    return worker->generation ? worker->generation->groups : NULL;
+}
+
+/* heartbeat.c */
+void worker_post_heartbeat(struct worker *worker, struct session *session);
+
 /* daemon.c */
 struct session_hooks worker_hooks(struct worker *worker);
-void worker_post_heartbeat(struct worker *worker, struct session *session);
 
 /* links.c. Makes a group's links in phase LINKING. `job_ranks` is NULL for the job's own group. */
 coord_status links_open(struct worker *worker, struct group_links *links, const Wire__Placement *placement,
