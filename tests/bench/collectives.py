@@ -176,7 +176,7 @@ def fill_links(sandbox: Sandbox) -> None:
     sandbox.ctl("keygen", key)
     daemon = sandbox.daemon(prefix=prefixes[0], listen=f"{hosts.ipv4(1)}:0", key_file=key)
     command = [COORDCTL, "bench", "links", "--size", 8, "--from", size, "--address", daemon.address, "--key-file", key]
-    workers = [sandbox.start(*prefix, *command) for prefix in prefixes * 2]
+    workers = [sandbox.start(*prefixes[rank // 2], *command, env={"COORD_RANK": rank}) for rank in range(8)]
     assert not any(worker.wait() for worker in workers), [worker.log for worker in workers]
     row = [workers[0].read_line() for _ in range(3)][-1].split()
     seconds = float(row[2]) / 1e6
