@@ -136,6 +136,9 @@ INLINE f32 scale_f32(f32 a, double factor)
 {
 #ifdef MULTIPLY_ADD
     float most = (float)(factor * (1 - 0x1p-23)), rest = (float)(factor - most);
+#if defined(__x86_64__)
+    __asm__("" : "+v"(a)); /* or the compiler loads it for each product, and a load across two cache lines is slow */
+#endif
     return MULTIPLY_ADD(a, (f32){0} + most, a * rest);
 #else
     typedef double wide __attribute__((vector_size(2 * VECTOR)));
