@@ -46,7 +46,7 @@ def demo() -> None:
     variables = {"PYTHONPATH": os.environ["PYTHONPATH"], "OMP_NUM_THREADS": 1}
     with cluster_of(2) as cluster:
         for name in "float32", "bfloat16":
-            workers = cluster.start(1, *command, "--epochs", 1, COORD_WIRE_FORMAT=name, **variables)
+            workers = cluster.start(1, *command, "--epochs", 1, COORD_JOB=name, COORD_WIRE_FORMAT=name, **variables)
             print_row(name, output_of(workers).strip())
 
 
