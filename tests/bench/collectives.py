@@ -14,6 +14,7 @@ from pathlib import Path
 
 from harness import BUILD, COORDCTL, Daemon, Sandbox
 from hosts import Hosts
+from markdown_table import print_head, print_row
 from mpis import NAMES, can_race, library_of, mpirun
 from plot import draw, size_text
 
@@ -96,16 +97,6 @@ def race(
         for heat, line in zip(results, re.findall(r"^\{.*", output, re.MULTILINE), strict=True):
             heat += read_heat(mpi, line)
     return results
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_head(title: str, *cells: object) -> None:
-    print(f"\n{title}\n")
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
 
 
 def number(value: float) -> str:

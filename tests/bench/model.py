@@ -6,7 +6,8 @@ import statistics
 import subprocess
 
 from harness import BUILD
-from slow_links import PAYLOAD_SHARE, cluster_of, output_of, print_head, print_row
+from markdown_table import print_head, print_row
+from slow_links import PAYLOAD_SHARE, cluster_of, output_of
 
 MODEL = BUILD / "tests/bench/model"
 CALLS = "allreduce", "broadcast", "allgather", "reduce_scatter"

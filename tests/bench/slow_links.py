@@ -1,4 +1,4 @@
-"""What model.py and wire_format.py share: hosts on rate-limited links, and the rows of a table."""
+"""What model.py and wire_format.py share: hosts on rate-limited links."""
 
 import contextlib
 import tempfile
@@ -48,13 +48,3 @@ def output_of(workers: list[Process]) -> str:
     output, _ = workers[0].popen.communicate()
     assert not any(worker.wait() for worker in workers), [worker.log for worker in workers]
     return output.decode()
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_head(title: str, *cells: object) -> None:
-    print(f"\n{title}\n")
-    print_row(*cells)
-    print_row(*["---"] * len(cells))

@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 from harness import ROOT
-from slow_links import cluster_of, output_of, print_head, print_row
+from markdown_table import print_head, print_row
+from slow_links import cluster_of, output_of
 
 WORKER = Path(__file__).with_name("wire_format_worker.py")
 PARTS = "speed", "error", "demo"
