@@ -14,7 +14,7 @@ struct butterfly {
 
 static struct butterfly butterfly_of(int nodes)
 {
-    int levels = 31 - __builtin_clz(nodes);
+    int levels = schedule_levels(nodes);
     return (struct butterfly){.nodes = nodes, .levels = levels, .outer = nodes - (1 << levels)};
 }
 

@@ -39,7 +39,7 @@ struct depot {
 /* A parcel crosses half of the levels, and all parcels together must not hold up the messages that carry them. */
 size_t parcels_largest(int nodes)
 {
-    size_t levels = 31 - __builtin_clz(nodes);
+    size_t levels = schedule_levels(nodes);
     return TUNING.parcel_up_to / (levels * levels);
 }
 

@@ -8,7 +8,7 @@
 /* The core is the nodes that trade in the butterfly: the largest power of two of them. */
 static int core_size(int nodes)
 {
-    return 1 << (31 - __builtin_clz(nodes));
+    return 1 << schedule_levels(nodes);
 }
 
 /* More than two nodes, and at most four, for each hub. */
@@ -43,7 +43,7 @@ size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit)
 {
     if (algorithm == ALGORITHM_RING)
         return TUNING.ring_piece / unit * unit * nodes;
-    size_t levels = __builtin_ctz(core_size(nodes));
+    size_t levels = schedule_levels(nodes);
     return TUNING.butterfly_segment * MAX(levels / 2, 1) / unit * unit;
 }
 

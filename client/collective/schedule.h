@@ -52,6 +52,12 @@ struct schedule {
 /* Whether the butterfly of a call on a whole buffer of `bytes` should have hubs. */
 bool schedule_has_hubs(int nodes, size_t bytes);
 
+/* The levels of a butterfly without hubs, whose core is the largest power of two of the nodes. */
+static inline int schedule_levels(int nodes)
+{
+    return 31 - __builtin_clz(nodes);
+}
+
 /* How much of a large buffer one allreduce or broadcast should cover; a multiple of `unit`. */
 size_t schedule_segment(enum algorithm algorithm, int nodes, size_t unit);
 

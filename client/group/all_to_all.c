@@ -2,6 +2,7 @@
 
 #include "client/base/error.h"
 #include "client/group/messages.h"
+#include "proto/base/random.h"
 
 #include <stdlib.h>
 
@@ -29,17 +30,9 @@ static coord_status cut_blocks(const coord_group *group, const coord_call *call,
     return COORD_OK;
 }
 
-/* Every bit of the result depends on every bit of the number. The constants are SplitMix64's. */
-static uint64_t mix(uint64_t number)
-{
-    number = (number ^ number >> 30) * 0xbf58476d1ce4e5b9;
-    number = (number ^ number >> 27) * 0x94d049bb133111eb;
-    return number ^ number >> 31;
-}
-
 static uint64_t digest_block(coord_type type, uint64_t sender, uint64_t receiver, size_t bytes)
 {
-    return mix(mix(sender << 36 | receiver << 8 | type) + bytes);
+    return random_mix(sender << 36 | receiver << 8 | type, bytes);
 }
 
 /* Sends add their digests and receives take theirs away, so the sum over all ranks is 0 if every pair agrees. */
